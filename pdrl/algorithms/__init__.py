@@ -1,0 +1,1 @@
+"""Learners joined to experience, and their presets."""

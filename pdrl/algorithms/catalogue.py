@@ -1,0 +1,59 @@
+"""Algorithms by name, and `make`."""
+
+from typing import Any, NamedTuple
+
+from pdrl.algorithms import presets
+from pdrl.algorithms.base import Algorithm
+from pdrl.algorithms.dqn import DQN
+from pdrl.algorithms.primal_dual import PrimalDualEvaluation, PrimalDualQ, PrimalDualSoftQ
+from pdrl.core.settings import unknown
+from pdrl.envs.task import Task
+
+# A preset's buffer is cut to this many numbers, so that large observations do not fill memory.
+MAX_PRESET_BUFFER = 2**26
+
+
+class Entry(NamedTuple):
+    """An algorithm's class, and a line about it."""
+
+    cls: type[Algorithm]
+    summary: str
+
+
+ALGORITHMS = {
+    "pd-q": Entry(PrimalDualQ, "Q-learning as a saddle point (the paper's Algorithm 1)"),
+    "pd-eval": Entry(PrimalDualEvaluation, "policy evaluation as a saddle point (Algorithm 2)"),
+    "pd-soft-q": Entry(PrimalDualSoftQ, "soft Q-learning as a saddle point (Algorithm 3)"),
+    "qrc": Entry(PrimalDualQ, "pd-q with gradient correction and a regularised dual"),
+    "dqn": Entry(DQN, "deep Q-learning with a target network (a baseline)"),
+}
+
+
+def make(name: str, env: Any, *, preset: str | None = None, **settings: Any) -> Any:
+    """An algorithm on an environment: a preset's settings, then yours.
+
+    Args:
+        name: One of the names that `pdrl list` prints, such as "pd-q".
+        env: A gymnax name, or an `(env, params)` pair.
+        preset: "tuned", "general", "paper" or "theory". The default is "tuned" if this task has
+            tuned settings, and "general" if not.
+        **settings: Settings of the algorithm, or parameters of the environment.
+    """
+    name = canonical_name(name)
+    task = Task.of(env)
+    values = presets.settings(name, task.name, preset)
+    if "buffer_size" in values:
+        room = MAX_PRESET_BUFFER // (2 * sum(leaf.size for leaf in task.observations.leaves))
+        values["buffer_size"] = min(values["buffer_size"], max(room, values["batch_size"]))
+    # Bins must be valid from the start: the preset's may be too many for this task.
+    if "action_bins" in settings and hasattr(ALGORITHMS[name].cls, "q_values"):
+        values["action_bins"] = settings["action_bins"]
+    return ALGORITHMS[name].cls(name=name, task=task, **values).replace(**settings)
+
+
+def canonical_name(name: str) -> str:
+    """An algorithm's name as `ALGORITHMS` spells it."""
+    spelled = str(name).lower().replace("_", "-")
+    if spelled not in ALGORITHMS:
+        raise ValueError(unknown("algorithm", name, ALGORITHMS))
+    return spelled

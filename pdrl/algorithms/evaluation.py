@@ -1,0 +1,46 @@
+"""Scoring the learned policy."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.algorithms.base import Algorithm, State
+from pdrl.core.module import all_finite, compiled
+from pdrl.core.settings import as_count
+
+# Stops an environment that ignores its own time limit from hanging the program.
+GIVE_UP_AFTER = 100_000
+
+
+def evaluate(algo: Algorithm, key: jax.Array, state: State, episodes: int = 100) -> jax.Array:
+    """The undiscounted returns of `algo.act` over whole episodes, with shape (episodes,).
+
+    Each episode has its own environment, so short ones are not over-counted. A return is NaN
+    if the state is not finite, since a broken network still picks actions, or if its episode
+    never ended.
+    """
+    keys = jax.random.split(key, as_count("episodes", episodes))
+    return _returns(algo, keys, state.without_experience())
+
+
+@compiled
+def _returns(algo: Algorithm, keys: jax.Array, state: State) -> jax.Array:
+    task = algo.task
+    limit = jnp.maximum(task.parameters.get("max_steps_in_episode", 0), GIVE_UP_AFTER)
+
+    def advance(time: jax.Array, key: jax.Array, obs: Any, env_state: Any) -> Any:
+        act_key, step_key = jax.random.split(jax.random.fold_in(key, time))
+        return task.step(step_key, env_state, algo.act(act_key, state, obs))
+
+    def body(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        time, running, total, obs, env_state = carry
+        out = jax.vmap(functools.partial(advance, time))(keys, obs, env_state)
+        total += jnp.where(running, out.reward, 0)
+        return time + 1, running & ~(out.terminated | out.truncated), total, out.obs, out.env_state
+
+    first = jax.vmap(lambda key: task.reset(jax.random.fold_in(key, 0)))(keys)
+    start = (1, jnp.ones(len(keys), bool), jnp.zeros(len(keys)), *first)
+    _, running, total, *_ = jax.lax.while_loop(lambda c: c[1].any() & (c[0] <= limit), body, start)
+    return jnp.where(all_finite(state) & ~running, total, jnp.nan)

@@ -1,0 +1,299 @@
+"""The one loop behind every algorithm that learns action values off-policy."""
+
+import abc
+import dataclasses
+import inspect
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.algorithms.base import MAX_ITERATIONS, Algorithm, State
+from pdrl.algorithms.value_networks import NETWORKS, build_network, wants_raw_observations
+from pdrl.core.module import Metrics, PyTree, compiled, select, unwrap
+from pdrl.core.operators import Operator, Optimality, Rescaled, draw
+from pdrl.core.schedules import LinearDecay
+from pdrl.core.settings import Real, choice, count, factory, flag, function, part, real, sizes
+from pdrl.core.shapes import call_checked
+from pdrl.experience import segments
+from pdrl.experience.environments import Environments, Step
+from pdrl.experience.exploration import HeldActions
+from pdrl.experience.normaliser import Scaling
+from pdrl.experience.replay import Replay
+from pdrl.learners.descent import Optimizer, optimizer_setting
+from pdrl.networks.mlp import ACTIVATIONS
+
+
+class Experience(NamedTuple):
+    """What the loop carries in order to collect and recall."""
+
+    environments: Environments
+    held: HeldActions
+    history: Step | None
+    replay: Replay | None
+
+
+class OffPolicyState(State):
+    """The learner's state, and the scaling between its networks and the environment."""
+
+    learner: Any
+    scaling: Scaling
+
+    @property
+    def primal(self) -> Any:
+        """The value network. It sees normalised observations and gives scaled values."""
+        return self.learner.primal
+
+    @property
+    def dual(self) -> Any:
+        """The residual network, if the learner has one."""
+        return self.learner.dual
+
+
+class OffPolicy(Algorithm):
+    """Steps the environments, stores what happened, and updates a learner from a batch.
+
+    The defaults here are the plain algorithm. Presets switch the refinements on.
+    """
+
+    batch_size: int = count(32, "transitions in an update")
+    buffer_size: int = count(50_000, "transitions kept; 0 learns from each as it arrives", low=0)
+    warmup_steps: int | None = count(None, "steps before learning; None: min(1000, 10%)", low=0)
+    updates_per_step: int = count(1, "updates in an iteration")
+    n_step: int = count(1, "rewards in a target; more than 1 is uncorrected")
+    action_bins: int = count(5, "values per dimension of a continuous action", low=2)
+
+    epsilon_start: Real = real(1.0, "share of random actions at first", high=1.0)
+    epsilon_end: Real = real(0.02, "share of random actions at last", high=1.0)
+    epsilon_fraction: Real = real(0.1, "share of the run over which it falls", positive=True)
+    max_hold: int = count(1, "a random action is held for up to this many steps")
+    behaviour: Any = function(None, "a fixed policy that collects the data")
+
+    normalise_obs: bool = flag(False, "standardise observations by running statistics")
+    normalise_rewards: bool = flag(False, "divide rewards by the size of a large one")
+    reward_scale: Real = real(1.0, "factor on the rewards that networks see", positive=True)
+
+    network: str = choice(NETWORKS, "mlp", "the primal's function class")
+    hidden: tuple[int, ...] = sizes((64, 64), "widths of the hidden layers")
+    activation: str = choice(ACTIVATIONS, "relu", "of the hidden layers")
+    layer_norm: bool = flag(False, "standardise each hidden layer")
+    duelling: bool = flag(False, "split Q into a value and advantages")
+    primal: Any = factory("your own value network, as a function of a key")
+
+    optimizer: Optimizer = optimizer_setting("sgd", "a function of the rate, or its optax name")
+    lr_floor: Real = real(0.01, "where a linear schedule ends", high=1.0, positive=True)
+    learner: Any = part(("init", "step"), None, "your own update rule")
+
+    def __check_init__(self) -> None:
+        if 0 < self.buffer_size < self.batch_size:
+            raise ValueError(
+                f"batch_size={self.batch_size} is larger than buffer_size={self.buffer_size}; "
+                "raise buffer_size, or set it to 0 to learn with no replay"
+            )
+        if self.num_updates > MAX_ITERATIONS or self.buffer_size > MAX_ITERATIONS:
+            raise ValueError(
+                f"buffer_size, and the updates that total_steps and updates_per_step make, must "
+                f"each be at most {MAX_ITERATIONS:,}"
+            )
+        self.task.check_bins(self.action_bins)
+
+    @abc.abstractmethod
+    def _default_operator(self) -> Operator:
+        """The operator that the settings describe."""
+
+    @abc.abstractmethod
+    def _default_learner(self) -> Any:
+        """The learner that the settings describe."""
+
+    @property
+    def bellman_operator(self) -> Operator:
+        """The operator whose fixed point is learned, in the environment's units."""
+        return unwrap(getattr(self.learner, "operator", None) or self._default_operator())
+
+    @property
+    def stochastic(self) -> bool:
+        return not isinstance(self.bellman_operator, Optimality)
+
+    @property
+    def num_actions(self) -> int:
+        """The number of actions, or of bins if they are continuous."""
+        return self.task.count_actions(self.action_bins)
+
+    @property
+    def warmup_iterations(self) -> int:
+        """The calls of `step` that only collect."""
+        steps = self.warmup_steps
+        steps = min(1000, self.total_steps // 10) if steps is None else steps
+        return min(max(math.ceil(steps / self.num_envs), self.n_step - 1), MAX_ITERATIONS)
+
+    @property
+    def num_updates(self) -> int:
+        """The updates in a run, over which schedules are laid."""
+        return max(self.num_iterations - self.warmup_iterations, 1) * self.updates_per_step
+
+    def check_runnable(self) -> None:
+        if self.warmup_iterations >= self.num_iterations:
+            raise ValueError(
+                f"total_steps={self.total_steps:,} ends within the warm-up, so nothing would be "
+                "learned; raise total_steps, or lower warmup_steps, n_step or num_envs"
+            )
+
+    @compiled
+    def init(self, key: jax.Array) -> OffPolicyState:
+        primal_key, dual_key, env_key = jax.random.split(key, 3)
+        learner = self._learner(1.0)
+        networks = [build_network(self, self.primal or self.network, primal_key)]
+        if len(inspect.signature(learner.init).parameters) > 1:
+            networks.append(self._dual(dual_key, networks[0]))
+        scaling = Scaling.start(
+            self.task.observations,
+            self.normalise_obs and not any(map(wants_raw_observations, networks)),
+            self.reward_scale,
+        )
+        state = OffPolicyState(
+            iteration=jnp.zeros((), jnp.int32),
+            experience=self._first_experience(env_key),
+            learner=learner.init(*networks),
+            scaling=scaling,
+        )
+        self._values(state, self.task.observations.zeros())  # Refuses a misshapen network now.
+        return state
+
+    @compiled
+    def step(self, key: jax.Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
+        self._check_state(state, training=True)
+        keys = jax.random.split(key, 3 + 2 * self.updates_per_step)
+        ready = state.iteration >= self.warmup_iterations
+        state, newest = self._collect(keys[:3], state, ready)
+
+        def update(learner_state: Any, keys: jax.Array) -> tuple[Any, Metrics]:
+            return self._update(keys[0], learner_state, state, self._recall(keys[1], state, newest))
+
+        if self.updates_per_step == 1:
+            learned, metrics = update(state.learner, keys[3:])
+        else:
+            learned, metrics = jax.lax.scan(update, state.learner, keys[3:].reshape(-1, 2))
+            metrics = jax.tree.map(jnp.mean, metrics)
+        # A select fuses into the update, and a cond would become one anyway under vmap.
+        learned = select(ready, learned, state.learner)
+        metrics |= state.experience.environments.metrics
+        return dataclasses.replace(state, learner=learned), metrics
+
+    def act(self, key: jax.Array, state: OffPolicyState, obs: PyTree) -> jax.Array:
+        return self._act(key, state, self.task.observations.convert(obs))
+
+    def q_values(self, state: OffPolicyState, obs: PyTree) -> jax.Array:
+        """The value of each action at one raw observation, in the environment's reward units."""
+        return self._q_values(state, self.task.observations.convert(obs))
+
+    @compiled
+    def _act(self, key: jax.Array, state: OffPolicyState, obs: PyTree) -> jax.Array:
+        index = self.bellman_operator.act(key, self._q_values(state, obs), obs)
+        return self.task.env_action(index, self.action_bins)
+
+    @compiled
+    def _q_values(self, state: OffPolicyState, obs: PyTree) -> jax.Array:
+        self._check_state(state, training=False)
+        return self._values(state, obs)
+
+    def _values(self, state: OffPolicyState, obs: PyTree) -> jax.Array:
+        inputs = state.scaling.obs(obs)
+        scaled = call_checked("primal", state.primal, (self.num_actions,), inputs)
+        return scaled / state.scaling.reward_factor
+
+    def _dual(self, key: jax.Array, primal: Any) -> Any:
+        return build_network(self, self.network, key, output_scale=0.0)
+
+    def _learner(self, reward_factor: Real) -> Any:
+        """The learner, with its operator in the units of the scaled rewards."""
+        learner = self._default_learner() if self.learner is None else unwrap(self.learner)
+        if not hasattr(learner, "operator") or isinstance(learner.operator, Optimality):
+            return learner
+        return dataclasses.replace(learner, operator=Rescaled(learner.operator, reward_factor))
+
+    def _linear_decay(self) -> LinearDecay:
+        return LinearDecay(self.num_updates, self.lr_floor)
+
+    def _first_experience(self, key: jax.Array) -> Experience:
+        environments = Environments.start(self.task, key, self.num_envs)
+        floats, flags = jnp.zeros(self.num_envs), jnp.zeros(self.num_envs, bool)
+        obs = environments.obs
+        step = Step(obs, floats.astype(jnp.int32), floats, flags, flags, obs)
+        history = segments.empty_history(step, self.n_step)
+        example = segments.extend(history, step)[1]
+        replay = Replay.empty(example, self.buffer_size) if self.buffer_size else None
+        return Experience(environments, HeldActions.start(self.num_envs), history, replay)
+
+    def _collect(
+        self, keys: jax.Array, state: OffPolicyState, ready: jax.Array
+    ) -> tuple[OffPolicyState, segments.Segment]:
+        environments, held, history, replay = state.experience
+        held, index = self._behave(keys[0], keys[1], state, held)
+        action = jax.vmap(lambda i: self.task.env_action(i, self.action_bins))(index)
+        environments, step = environments.step(self.task, keys[2], action)
+        held = held.release(step.terminated | step.truncated)
+        history, newest = segments.extend(history, step._replace(action=index))
+        if replay is not None:
+            # Segments from before the history fills are overwritten by the first real ones.
+            replay = replay.write(jnp.maximum(state.iteration - (self.n_step - 1), 0), newest)
+        rewards = step.reward if self.normalise_rewards else None
+        scaling = state.scaling.update(step.obs, rewards, self.reward_scale, settled=ready)
+        experience = Experience(environments, held, history, replay)
+        return OffPolicyState(state.iteration + 1, experience, state.learner, scaling), newest
+
+    def _behave(
+        self, key: jax.Array, explore_key: jax.Array, state: OffPolicyState, held: HeldActions
+    ) -> tuple[HeldActions, jax.Array]:
+        def choose(key: jax.Array, obs: PyTree) -> jax.Array:
+            if self.behaviour is None:
+                return self.bellman_operator.act(key, self._values(state, obs), obs)
+            return draw(key, call_checked("behaviour", self.behaviour, (self.num_actions,), obs))
+
+        keys = jax.random.split(key, self.num_envs)
+        chosen = jax.vmap(choose)(keys, state.experience.environments.obs)
+        if self.behaviour is not None:
+            return held, chosen
+        progress = jnp.minimum(state.iteration / (self.epsilon_fraction * self.num_iterations), 1)
+        epsilon = self.epsilon_start + progress * (self.epsilon_end - self.epsilon_start)
+        return held.explore(explore_key, chosen, self.num_actions, epsilon, self.max_hold)
+
+    def _recall(
+        self, key: jax.Array, state: OffPolicyState, newest: segments.Segment
+    ) -> segments.Segment:
+        if state.experience.replay is None:
+            return newest
+        written = state.iteration - (self.n_step - 1)
+        return state.experience.replay.sample(key, written, self.batch_size)
+
+    def _update(
+        self, key: jax.Array, learner_state: Any, state: OffPolicyState, batch: segments.Segment
+    ) -> tuple[Any, Metrics]:
+        factor = state.scaling.reward_factor
+        learner = self._learner(factor)
+        scaled = state.scaling.transition(batch.transition(self.gamma))
+        learner_state, metrics = learner.step(key, learner_state, scaled)
+        units = getattr(learner, "metric_units", {})
+        return learner_state, {n: x / factor ** units.get(n, 0) for n, x in metrics.items()}
+
+    def _changed(self, changes: dict[str, Any]) -> Self:
+        if any(changes.get(name) is not None for name in ("behaviour", "operator", "learner")):
+            # A preset's uncorrected targets were tuned for its own policy and operator.
+            changes = {"n_step": 1} | changes
+        algo = super()._changed(changes)
+        for name in changes.keys() & {"behaviour", "policy"}:
+            algo.task.check_policy(name, changes[name], algo.num_actions)
+        if algo.n_step > 1 and algo.stochastic:
+            raise ValueError(
+                f"n_step={algo.n_step} would change the values that {algo.name} learns, because "
+                "its multi-step targets are not corrected for the behaviour; use n_step=1"
+            )
+        return algo
+
+    def _unused_settings(self) -> dict[str, str]:
+        if self.learner is None:
+            return {}
+        shared = {field.name for field in dataclasses.fields(OffPolicy)} - {"optimizer", "lr_floor"}
+        shared |= {"dual", "dual_network"}
+        reason = "learner= replaces the learner that it belongs to, so set it on your own learner"
+        return {f.name: reason for f in dataclasses.fields(self) if f.name not in shared}

@@ -1,0 +1,50 @@
+"""The value network that an off-policy algorithm's settings describe."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from pdrl.networks.encoding import Flatten, FourierFeatures
+from pdrl.networks.linear import Linear, Tabular
+from pdrl.networks.mlp import MLP
+
+if TYPE_CHECKING:
+    from pdrl.algorithms.off_policy import OffPolicy
+
+NETWORKS = ("mlp", "tabular", "linear", "basis")
+FOURIER_SIZE = 64
+
+
+def build_network(algo: "OffPolicy", kind: Any, key: jax.Array, output_scale: float = 1.0) -> Any:
+    """A network from one of `NETWORKS`, or from the user's function of a key."""
+    if callable(kind):
+        return kind(key)
+    observations, actions = algo.task.observations, algo.num_actions
+    flatten = Flatten(observations.categories)
+    if kind == "mlp":
+        return MLP(
+            key,
+            observations.size,
+            actions,
+            algo.hidden,
+            activation=algo.activation,
+            layer_norm=algo.layer_norm,
+            duelling=algo.duelling,
+            output_scale=output_scale,
+            flatten=flatten,
+        )
+    if kind == "linear":
+        return Linear(flatten, observations.size, actions)
+    if observations.num_states is not None:
+        return Tabular(observations.num_states, actions)
+    if kind == "basis":
+        return Linear(FourierFeatures(flatten, FOURIER_SIZE), FOURIER_SIZE + 1, actions)
+    raise ValueError(
+        f"a 'tabular' network needs an observation that is one integer, and {algo.task.label} "
+        f"shows {observations.template}; use 'mlp', 'linear' or 'basis'"
+    )
+
+
+def wants_raw_observations(network: Any) -> bool:
+    """Whether normalising would break the network: tables and features are written for raw ones."""
+    return isinstance(network, Linear | Tabular)

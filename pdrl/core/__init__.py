@@ -1,0 +1,1 @@
+"""Stateless maths, and the conventions that every other part follows."""

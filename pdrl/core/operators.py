@@ -1,0 +1,141 @@
+"""Bellman operators. They differ only in how a state's action values make its value, V."""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import PyTree
+from pdrl.core.settings import Configured, Real, flag, function, real
+from pdrl.core.shapes import call_checked
+
+
+class Operator(Configured):
+    """A Bellman operator. A subclass needs only `value`.
+
+    Methods take one state: `values` has shape (actions,) and `obs` is its observation.
+    """
+
+    @abc.abstractmethod
+    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+        """V(s), a scalar."""
+
+    def probabilities(self, values: jax.Array, obs: PyTree) -> jax.Array:
+        """The policy that the operator learns about. It is the gradient of V in the values."""
+        return jax.grad(self.value)(values, obs)
+
+    def act(self, key: jax.Array, values: jax.Array, obs: PyTree) -> jax.Array:
+        """An action from that policy."""
+        return draw(key, self.probabilities(values, obs))
+
+    def backup(
+        self, key: jax.Array, values: jax.Array, obs: PyTree, action: jax.Array | None
+    ) -> jax.Array:
+        """What a learner bootstraps from: V(s), or an estimate with its mean and mean gradient."""
+        return self.value(values, obs)
+
+
+class Optimality(Operator):
+    """V(s) = max Q(s, a): Q-learning. Its expected and sampled forms are the same."""
+
+    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+        # jnp.max would share the gradient among ties; the paper follows one maximiser.
+        return pick(values, jnp.argmax(values))
+
+    def act(self, key: jax.Array, values: jax.Array, obs: PyTree) -> jax.Array:
+        return jnp.argmax(values).astype(jnp.int32)
+
+
+class Evaluation(Operator):
+    """V(s) = sum of pi(a|s) Q(s, a): policy evaluation.
+
+    Attributes:
+        policy: Maps one observation to action probabilities. For continuous actions it needs a
+            method `sample(key, obs)` instead, unless batches bring their `next_action`.
+        sampled: Use Q(s, a) at one action drawn from the policy, as the paper prints it.
+    """
+
+    policy: PyTree = function()
+    sampled: bool = flag(False)
+
+    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+        return jnp.sum(self.probabilities(values, obs) * values)
+
+    def probabilities(self, values: jax.Array, obs: PyTree) -> jax.Array:
+        return call_checked("policy", self.policy, values.shape, obs)
+
+    def backup(
+        self, key: jax.Array, values: jax.Array, obs: PyTree, action: jax.Array | None
+    ) -> jax.Array:
+        if not self.sampled:
+            return self.value(values, obs)
+        return pick(values, self.act(key, values, obs) if action is None else action)
+
+
+class Soft(Operator):
+    """V(s) = temperature * logsumexp(Q(s, .) / temperature): soft Q-learning.
+
+    Attributes:
+        temperature: The weight of the policy's entropy, in the units of the reward.
+        sampled: Take the gradient of Q(s, a) at one action drawn from the softmax, as the paper
+            prints it. The value is still the exact V.
+    """
+
+    temperature: Real = real(positive=True)
+    sampled: bool = flag(False)
+
+    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+        return self.temperature * jax.nn.logsumexp(values / self.temperature)
+
+    def backup(
+        self, key: jax.Array, values: jax.Array, obs: PyTree, action: jax.Array | None
+    ) -> jax.Array:
+        value = self.value(values, obs)
+        if not self.sampled:
+            return value
+        drawn = pick(values, self.act(key, values, obs) if action is None else action)
+        return drawn + jax.lax.stop_gradient(value - drawn)
+
+
+class Rescaled(Operator):
+    """`inner` for values that are `scale` times the ones it was written for."""
+
+    inner: Operator
+    scale: Real
+
+    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+        return self.scale * self.inner.value(values / self.scale, obs)
+
+    def backup(
+        self, key: jax.Array, values: jax.Array, obs: PyTree, action: jax.Array | None
+    ) -> jax.Array:
+        return self.scale * self.inner.backup(key, values / self.scale, obs, action)
+
+
+def pick(values: jax.Array, action: jax.Array) -> jax.Array:
+    """`values[..., action]`, or NaN for an action out of range.
+
+    A mask fuses with its neighbours, where the gradient of an index would be a slow scatter.
+    """
+    size = values.shape[-1]
+    chosen = jnp.sum(jnp.where(jnp.arange(size) == action[..., None], values, 0), axis=-1)
+    return chosen + jnp.where((action >= 0) & (action < size), 0, jnp.nan)
+
+
+def draw(key: jax.Array, probabilities: jax.Array) -> jax.Array:
+    """An index drawn with these probabilities, from a single random number."""
+    cumulative = jnp.cumsum(probabilities)
+    threshold = (1 - jax.random.uniform(key)) * cumulative[-1]
+    return jnp.sum(cumulative < threshold, dtype=jnp.int32)
+
+
+def check_probabilities(name: str, policy: PyTree, obs: PyTree, num_actions: int) -> None:
+    """Refuse a policy whose output at `obs` is not a distribution over the actions."""
+    output = jnp.asarray(policy(obs))
+    if output.shape == (num_actions,) and isinstance(output, jax.core.Tracer):
+        return
+    if output.shape != (num_actions,) or not (output.min() >= 0 and abs(output.sum() - 1) < 1e-3):
+        raise ValueError(
+            f"{name} must map one observation to {num_actions} action probabilities that sum to 1; "
+            f"got {output} with shape {output.shape}"
+        )

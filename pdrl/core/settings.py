@@ -1,0 +1,175 @@
+"""Declaring settings, and checking them as they are given."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pdrl.core.module import Module, wrap
+
+Real = Any  # A Python number going in; a scalar array, possibly traced, once checked.
+Check = Callable[[str, Any], Any]
+REQUIRED: Any = dataclasses.MISSING
+
+
+class Configured(Module):
+    """A module whose `setting` fields are checked and converted when it is built."""
+
+    def __post_init__(self) -> None:
+        for field in setting_fields(self).values():
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                setattr(self, field.name, field.metadata["check"](field.name, value))
+
+
+def setting_fields(module: Any) -> dict[str, dataclasses.Field]:
+    """The settings of a `Configured` class or instance, by name."""
+    return {f.name: f for f in dataclasses.fields(module) if "check" in f.metadata}
+
+
+def setting(check: Check, default: Any = REQUIRED, doc: str = "", *, static: bool = True) -> Any:
+    """A field that `check(name, value)` vets and converts. A default of None makes it optional."""
+    return eqx.field(default=default, static=static, metadata={"check": check, "doc": doc})
+
+
+def real(
+    default: Any = REQUIRED,
+    doc: str = "",
+    *,
+    low: float = 0.0,
+    high: float = math.inf,
+    positive: bool = False,
+) -> Any:
+    """A finite number in [low, high], kept as an array leaf so that it vmaps."""
+
+    def check(name: str, value: Any) -> Real:
+        number = as_real(name, value)
+        if isinstance(number, jax.core.Tracer):
+            return number
+        if not (np.isfinite(number) and low <= number <= high) or (positive and number == 0):
+            lower = "above 0" if positive else f"at least {low:g}"
+            limits = lower if high == math.inf else f"{lower} and at most {high:g}"
+            raise ValueError(f"{name} must be a finite number, {limits}; got {value}")
+        return number
+
+    return setting(check, default, doc, static=False)
+
+
+def count(default: Any = REQUIRED, doc: str = "", *, low: int = 1) -> Any:
+    """A static whole number."""
+    return setting(lambda name, value: as_count(name, value, low), default, doc)
+
+
+def flag(default: bool, doc: str = "") -> Any:
+    """A static switch."""
+
+    def check(name: str, value: Any) -> bool:
+        if np.ndim(value) != 0 or isinstance(value, jax.core.Tracer) or value not in (0, 1):
+            raise TypeError(f"{name} must be True or False; got {value!r}")
+        return bool(value)
+
+    return setting(check, default, doc)
+
+
+def choice(options: Iterable[str], default: str, doc: str = "") -> Any:
+    """One of a few names."""
+
+    def check(name: str, value: Any) -> str:
+        if not isinstance(value, str) or value not in options:
+            raise ValueError(unknown(name, value, options))
+        return str(value)
+
+    return setting(check, default, doc)
+
+
+def sizes(default: tuple[int, ...], doc: str = "") -> Any:
+    """A static tuple of widths. A list or a single width will do."""
+
+    def check(name: str, value: Any) -> tuple[int, ...]:
+        widths = value if isinstance(value, tuple | list) or np.ndim(value) else [value]
+        return tuple(as_count(name, width) for width in widths)
+
+    return setting(check, default, doc)
+
+
+def function(default: Any = REQUIRED, doc: str = "") -> Any:
+    """A function or a callable module. A module's arrays stay leaves."""
+
+    def check(name: str, value: Any) -> Any:
+        if not callable(value):
+            raise TypeError(f"{name} must be a function or a callable module; got {value!r}")
+        return wrap(value)
+
+    return setting(check, default, doc, static=False)
+
+
+def factory(doc: str = "") -> Any:
+    """An optional function from a key to a network."""
+
+    def check(name: str, value: Any) -> Any:
+        if not callable(value) or isinstance(value, eqx.Module):
+            raise TypeError(
+                f"{name} must be a function from a key to a network, so that each run draws its "
+                f"own weights, as in {name}=lambda key: MyNetwork(key); got {type(value).__name__}"
+            )
+        return value
+
+    return setting(check, None, doc)
+
+
+def part(methods: tuple[str, ...], default: Any = REQUIRED, doc: str = "") -> Any:
+    """A module with these methods, such as a learner. Its Python floats become array leaves."""
+
+    def check(name: str, value: Any) -> Any:
+        if isinstance(value, type) or not all(hasattr(value, method) for method in methods):
+            needs = " and ".join(f"`{method}`" for method in methods)
+            raise TypeError(f"{name} must be an instance of a module with {needs}; got {value!r}")
+        return wrap(jax.tree.map(lambda x: as_real(name, x) if type(x) is float else x, value))
+
+    return setting(check, default, doc, static=False)
+
+
+def as_real(name: str, value: Any) -> Real:
+    """`value` as a float scalar: NumPy's unless it is traced, so that it can be checked."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    number = _one_number(name, value)
+    if isinstance(number, jax.core.Tracer):
+        return jnp.asarray(number, dtype)
+    with np.errstate(over="ignore"):
+        return number.astype(dtype)
+
+
+def as_count(name: str, value: Any, low: int = 1) -> int:
+    """`value` as a Python integer. Floats such as 1e5 are fine."""
+    number = _one_number(name, value)
+    if isinstance(number, jax.core.Tracer):
+        raise TypeError(f"{name} fixes the shape of the program, so it cannot be a traced value")
+    if not np.isfinite(number) or number != np.floor(number) or number < low:
+        raise ValueError(f"{name} must be a whole number, at least {low}; got {value}")
+    return int(number)
+
+
+def unknown(kind: str, given: Any, known: Iterable[str]) -> str:
+    """The message for a name that does not exist, with the nearest one that does."""
+    names = {name.lower(): name for name in known}
+    typed = str(given).lower()
+    nearest = difflib.get_close_matches(typed, names, n=1) or [n for n in names if typed in n]
+    hint = f"did you mean {names[nearest[0]]!r}?" if nearest else ""
+    return f"unknown {kind} {given!r}; " + (hint or f"choose from {', '.join(names.values())}")
+
+
+def _one_number(name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple) or np.ndim(value) != 0:
+        raise TypeError(f"{name} must be one number (to try several, use a grid); got {value!r}")
+    number = value if isinstance(value, jax.core.Tracer) else np.asarray(value)
+    if not jnp.issubdtype(number.dtype, jnp.integer) and not jnp.issubdtype(
+        number.dtype, jnp.floating
+    ):
+        raise TypeError(f"{name} must be a number; got {value!r}")
+    return number

@@ -1,0 +1,56 @@
+"""Shape checks that run while tracing and name the part at fault."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import PyTree
+
+
+def check_shape(part: str, array: Any, shape: tuple[int | None, ...]) -> None:
+    """Fail unless `array` has this shape. None stands for any size."""
+    message = f"{part} has shape {jnp.shape(array)}, expected {shape}".replace("None", "any")
+    chex.assert_shape(array, shape, custom_message=message, include_default_message=False)
+
+
+def check_like(part: str, tree: PyTree, template: PyTree) -> None:
+    """Fail unless `tree` has the leaves and shapes of `template`.
+
+    Static parts are not compared: two builds of a network may hold different lambdas.
+    """
+    found, wanted = (
+        {part + jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(t)}
+        for t in (tree, template)
+    )
+    for name, leaf in wanted.items():
+        _check(name in found, f"{name} is missing")
+        check_shape(name, found.pop(name), jnp.shape(leaf))
+    _check(not found, f"{next(iter(found), part)} does not belong there")
+
+
+@contextmanager
+def blaming(part: str, inputs: PyTree) -> Iterator[None]:
+    """Turn a shape error inside a user's function into one that says which function failed."""
+    try:
+        yield
+    except (TypeError, ValueError, IndexError) as error:
+        shapes = jax.tree.map(jnp.shape, inputs)
+        _check(False, f"{part} failed on an input of shape {shapes}: {error}")
+
+
+def call_checked(
+    part: str, function: Callable[..., Any], shape: tuple[int | None, ...], *inputs: PyTree
+) -> jax.Array:
+    """`function(*inputs)`, which must have this shape."""
+    with blaming(part, inputs[0] if len(inputs) == 1 else inputs):
+        output = jnp.asarray(function(*inputs))
+    check_shape(f"the output of {part}", output, shape)
+    return output
+
+
+def _check(condition: bool, message: str) -> None:
+    chex.assert_equal(condition, True, custom_message=message, include_default_message=False)

@@ -1,0 +1,69 @@
+"""The batch that every learner takes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import PyTree
+from pdrl.core.shapes import check_like, check_shape
+
+
+class Transition(NamedTuple):
+    """A batch of transitions. Every field has the leading axes (batch,) or (time, batch).
+
+    Attributes:
+        obs: The observation, an array or a pytree.
+        action: An integer index, or floats for a continuous action.
+        reward: The reward.
+        discount: Gamma, or 0 after a true termination. A time-out is not a termination.
+        next_obs: The observation that the action led to, before any reset.
+        next_action: A draw from the target policy at `next_obs`. The sampled form of an operator
+            uses it in place of its own draw.
+        truncated: Whether the episode was cut here. Returns along a time axis stop at a cut.
+        raw_next_obs: What a target policy is shown, if `next_obs` was normalised for the networks.
+    """
+
+    obs: PyTree
+    action: jax.Array
+    reward: jax.Array
+    discount: jax.Array
+    next_obs: PyTree
+    next_action: jax.Array | None = None
+    truncated: jax.Array | None = None
+    raw_next_obs: PyTree = None
+
+    @property
+    def continuous(self) -> bool:
+        """Whether actions are real-valued, so that networks are called as `q(obs, action)`."""
+        return bool(jnp.issubdtype(self.action.dtype, jnp.floating))
+
+    def each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` of one transition's parts, mapped over this batch's leading axes."""
+        for _ in self.reward.shape:
+            function = jax.vmap(function)
+        return function
+
+
+def checked(batch: Transition) -> Transition:
+    """`batch`, once its fields are known to agree, so that (B, 1) never broadcasts against (B,)."""
+    if not isinstance(batch, Transition):
+        raise TypeError(f"batch must be a pdrl.Transition; got {type(batch).__name__}")
+    batch = Transition(*(jnp.asarray(x) if isinstance(x, list) else x for x in batch))
+    # Fields can only add axes to the leading ones, so the field with fewest tells them.
+    scalars = (batch.action, batch.reward, batch.discount)
+    leading = min((x.shape for x in scalars if x.ndim), key=len, default=(None,))[:2]
+    if 0 in leading:
+        raise ValueError("batch is empty")
+    for name in ("reward", "discount", "truncated"):
+        if getattr(batch, name) is not None:
+            check_shape(f"batch.{name}", getattr(batch, name), leading)
+    action_shape = batch.action.shape[len(leading) :] if batch.continuous else ()
+    check_shape("batch.action", batch.action, leading + action_shape)
+    if batch.next_action is not None:
+        check_shape("batch.next_action", batch.next_action, batch.action.shape)
+    for leaf in jax.tree.leaves(batch.obs):
+        check_shape("batch.obs", leaf, leading + leaf.shape[len(leading) :])
+    check_like("batch.next_obs", batch.next_obs, batch.obs)
+    return batch

@@ -1,0 +1,70 @@
+"""What an environment's observations look like."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import PyTree
+from pdrl.core.shapes import check_like
+
+
+@dataclasses.dataclass(frozen=True)
+class Observations:
+    """The structure of one observation, and for each leaf its shape, dtype and categories.
+
+    A leaf's entry in `categories` is its number of values if it names a state, or None if it
+    measures something.
+    """
+
+    structure: Any
+    leaves: tuple[jax.ShapeDtypeStruct, ...]
+    categories: tuple[int | None, ...]
+
+    @classmethod
+    def of(cls, example: PyTree, space: Any) -> "Observations":
+        """Shapes come from a real observation, because declared ones are often wrong."""
+        paths, structure = jax.tree.flatten_with_path(example)
+        leaves = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for _, leaf in paths)
+        return cls(structure, leaves, tuple(_categories(space, path) for path, _ in paths))
+
+    @property
+    def template(self) -> PyTree:
+        """An observation with `jax.ShapeDtypeStruct` leaves."""
+        return jax.tree.unflatten(self.structure, self.leaves)
+
+    @property
+    def size(self) -> int:
+        """The length of an observation as one vector, with categories one-hot."""
+        return sum(x.size * (n or 1) for x, n in zip(self.leaves, self.categories, strict=True))
+
+    @property
+    def num_states(self) -> int | None:
+        """The number of states, if an observation is one integer that names its state."""
+        is_one_integer = jax.tree_util.treedef_is_leaf(self.structure) and self.leaves[0].size == 1
+        return self.categories[0] if is_one_integer else None
+
+    def zeros(self) -> PyTree:
+        """An observation of zeros."""
+        return jax.tree.map(jnp.zeros_like, self.template)
+
+    def convert(self, obs: PyTree) -> PyTree:
+        """One observation, perhaps as lists or NumPy arrays, as JAX arrays of the right shapes."""
+        try:
+            parts = self.structure.flatten_up_to(obs)
+        except ValueError as error:
+            raise ValueError(f"obs must have the structure {self.structure}: {error}") from None
+        obs = jax.tree.unflatten(self.structure, [jnp.asarray(part) for part in parts])
+        check_like("obs", obs, self.template)
+        return obs
+
+
+def _categories(space: Any, path: tuple[Any, ...]) -> int | None:
+    for position in path:
+        name = next(getattr(position, n) for n in ("key", "idx", "name") if hasattr(position, n))
+        try:
+            space = space.spaces[name]
+        except (AttributeError, LookupError, TypeError):
+            return None
+    return int(space.n) if hasattr(space, "n") else None

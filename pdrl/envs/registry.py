@@ -1,0 +1,58 @@
+"""Environments by name. gymnax is imported late: it takes seconds and starts the XLA backend."""
+
+import functools
+import importlib
+import pkgutil
+from typing import Any
+
+import jax
+
+from pdrl.core.settings import unknown
+from pdrl.envs import library
+
+
+def names() -> list[str]:
+    """Every name that `pdrl.make` accepts as an environment."""
+    return list(_gymnax().registered_envs)
+
+
+def lookup(name: str) -> tuple[Any, Any]:
+    """The `(env, params)` pair with this name, in any letter case."""
+    spelling = {known.lower(): known for known in names()}
+    if name.lower() not in spelling:
+        raise ValueError(unknown("environment", name, names()))
+    return _built(name if name in names() else spelling[name.lower()])
+
+
+def registered_name(env: Any) -> str | None:
+    """The name under which `env`'s very class is registered. A subclass or wrapper has none."""
+    name = getattr(env, "name", None)
+    return name if name in names() and type(_built(name)[0]) is type(env) else None
+
+
+def has_default_time_limit(params: Any) -> bool:
+    """Whether `params` kept the limit of one step that it inherits from gymnax's base class."""
+    field = getattr(params, "__dataclass_fields__", {}).get("max_steps_in_episode")
+    inherited = field is _gymnax().EnvParams.__dataclass_fields__["max_steps_in_episode"]
+    return (
+        inherited
+        and isinstance(params.max_steps_in_episode, int)
+        and (params.max_steps_in_episode == 1)
+    )
+
+
+@functools.cache  # Environments hash by identity, so a second instance would recompile.
+def _built(name: str) -> tuple[Any, Any]:
+    with jax.core.eval_context():
+        return _gymnax().make(name)
+
+
+@functools.cache
+def _gymnax() -> Any:
+    # Importing inside a trace would leave tracers in gymnax's module-level arrays.
+    with jax.core.eval_context():
+        import gymnax
+
+        for module in pkgutil.iter_modules(library.__path__):
+            importlib.import_module(f"{library.__name__}.{module.name}")
+    return gymnax

@@ -1,0 +1,1 @@
+"""Where batches come from: environments, exploration, replay and normalisation."""

@@ -1,0 +1,96 @@
+"""One step of any optax optimiser, at a rate that may be traced."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+
+from pdrl.core.module import PyTree, strongly_typed, wrap
+from pdrl.core.projection import project
+from pdrl.core.settings import Real, setting, unknown
+from pdrl.core.shapes import check_like
+
+Optimizer = Callable[[Real], optax.GradientTransformation]
+
+
+def optimizer_setting(default: Optimizer, doc: str = "") -> Any:
+    """A function from a rate to an optax optimiser, or the name of one in optax.
+
+    The rate stays outside the optimiser's state, so a changed rate always takes effect.
+    """
+    return setting(_as_optimizer, default, doc)
+
+
+def start(part: str, optimizer: Optimizer, rate: Real, network: Any) -> tuple[Any, optax.OptState]:
+    """`network` made ready for plain `jit`, and the optimiser's first state for it."""
+    if not callable(network) or not jax.tree.leaves(trainable(network)):
+        raise TypeError(
+            f"{part} must be a callable equinox module with weights; got {type(network).__name__}"
+        )
+    # Copies, because a state that holds one array twice cannot be donated.
+    network = jax.tree.map(jnp.copy, strongly_typed(wrap(network)))
+    return network, jax.tree.map(jnp.copy, strongly_typed(optimizer(rate).init(trainable(network))))
+
+
+def descend(
+    part: str,
+    optimizer: Optimizer,
+    rate: Real,
+    network: Any,
+    gradient: PyTree,
+    optimizer_state: optax.OptState,
+    radius: Real | None = None,
+) -> tuple[Any, optax.OptState]:
+    """Move `network` against `gradient`, then project it onto the ball of this radius, if any."""
+    weights = trainable(network)
+    transform = optimizer(rate)
+    check_like(f"{part}'s optimiser", optimizer_state, jax.eval_shape(transform.init, weights))
+    updates, optimizer_state = transform.update(gradient, optimizer_state, weights)
+    weights = optax.apply_updates(weights, updates)
+    if radius is not None:
+        weights = project(weights, radius)
+    return eqx.combine(weights, network), optimizer_state
+
+
+def scheduled(rate: Real, schedule: Callable[[jax.Array], Real] | None, count: jax.Array) -> Real:
+    """The step size after `count` updates."""
+    return rate if schedule is None else rate * schedule(count)
+
+
+def trainable(network: Any) -> PyTree:
+    """The floating-point arrays of `network`."""
+    return eqx.filter(network, eqx.is_inexact_array)
+
+
+def _as_optimizer(name: str, value: Any) -> Optimizer:
+    if isinstance(value, str):
+        known = {n: f for n, f in vars(optax).items() if "alias" in getattr(f, "__module__", "")}
+        if value.lower() not in known:
+            raise ValueError(unknown(name, value, known))
+        value = known[value.lower()]
+    if not callable(value):
+        raise TypeError(
+            f"{name} must be a function of the rate, such as optax.adam or "
+            "functools.partial(optax.adam, b1=0.5), not an optimiser that is already built"
+        )
+    _try_out(name, value)
+    return value
+
+
+@functools.lru_cache(maxsize=64)
+def _try_out(name: str, optimizer: Optimizer) -> None:
+    def one_step(rate: jax.Array, weights: jax.Array) -> Any:
+        transform = optimizer(rate)
+        return transform.update(weights, transform.init(weights), weights)
+
+    try:
+        jax.eval_shape(one_step, 0.1, jax.ShapeDtypeStruct((2, 2), jnp.float32))
+    except (TypeError, AttributeError) as error:
+        raise TypeError(
+            f"{name} must take a rate and give an optax optimiser that steps on gradients alone, "
+            f"with no line search: {error}"
+        ) from error

@@ -1,0 +1,168 @@
+"""Bellman residual minimisation as a saddle point.
+
+From "Online Bellman Residue Minimization via Saddle Point Optimization", with the correction and
+dual penalty of "Gradient Temporal-Difference Learning with Regularized Corrections".
+"""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+
+from pdrl.core import bellman
+from pdrl.core.module import Metrics, Module, PyTree, compiled
+from pdrl.core.operators import Operator
+from pdrl.core.projection import norm, squared_norm
+from pdrl.core.settings import Configured, Real, function, part, real
+from pdrl.core.shapes import blaming, call_checked
+from pdrl.core.transition import Transition, checked
+from pdrl.learners.descent import (
+    Optimizer,
+    descend,
+    optimizer_setting,
+    scheduled,
+    start,
+    trainable,
+)
+from pdrl.networks.linear import Head
+from pdrl.networks.mlp import Dense
+
+
+class SaddlePointState(Module):
+    """The value network `primal`, the residual network `dual`, and the updates made so far."""
+
+    primal: Any
+    dual: Any
+    primal_optimizer: optax.OptState
+    dual_optimizer: optax.OptState
+    count: jax.Array
+
+
+class SaddlePoint(Configured):
+    """The primal-dual learner. With delta = Q(s, a) - r - discount * V(s'), a step is
+
+        dual   += beta  * mean((delta - mu) * grad mu)
+        primal -= alpha * mean((mu + correction * (delta - mu)) * grad Q - discount * mu * grad V)
+
+    Attributes:
+        operator: Defines V: `Optimality`, `Evaluation`, `Soft` or your own.
+        primal_lr: The step size alpha.
+        dual_lr: The step size beta.
+        optimizer: A function from a rate to an optax optimiser, such as `optax.adam`.
+        correction: 0 is the paper's update (GTD2 if linear) and 1 is gradient correction (TDC).
+        dual_penalty: The weight of an L2 penalty on the dual's last linear layer, or on all of a
+            dual that has no such layer.
+        primal_schedule: Maps the count of updates to a factor on `primal_lr`.
+        dual_schedule: The same for `dual_lr`.
+        primal_radius: Project all the primal's weights onto the ball of this radius.
+        dual_radius: The same for the dual.
+        trace_decay: Lambda, for batches with a time axis. 0 gives one-step residuals.
+    """
+
+    operator: Operator = part(("backup",))
+    primal_lr: Real = real()
+    dual_lr: Real = real()
+    optimizer: Optimizer = optimizer_setting(optax.sgd)
+    correction: Real = real(0.0, high=1.0)
+    dual_penalty: Real = real(0.0)
+    primal_schedule: Any = function(None)
+    dual_schedule: Any = function(None)
+    primal_radius: Real | None = real(None, positive=True)
+    dual_radius: Real | None = real(None, positive=True)
+    trace_decay: Real = real(0.0, high=1.0)
+
+    # The power of the reward's unit in each metric, with which algorithms undo reward scaling.
+    metric_units: ClassVar[dict[str, int]] = {
+        "q_value": 1,
+        "bellman_residual": 2,
+        "tracking_error": 2,
+        "primal_grad_norm": 2,
+        "dual_grad_norm": 2,
+    }
+
+    def init(self, primal: Any, dual: Any) -> SaddlePointState:
+        """The first state, from two equinox modules that map an observation to action values."""
+        if isinstance(dual, Head) and not hasattr(primal, "readout"):
+            raise TypeError("a Head as dual needs a primal with `features` and `readout` methods")
+        primal, primal_optimizer = start("primal", self.optimizer, self.primal_lr, primal)
+        dual, dual_optimizer = start("dual", self.optimizer, self.dual_lr, dual)
+        count = jnp.zeros((), jnp.int32)
+        return SaddlePointState(primal, dual, primal_optimizer, dual_optimizer, count)
+
+    @compiled
+    def step(
+        self, key: jax.Array, state: SaddlePointState, batch: Transition
+    ) -> tuple[SaddlePointState, Metrics]:
+        """One simultaneous update of both networks. The metrics describe the state before it."""
+        gradients = eqx.filter_grad(self._surrogate, has_aux=True)
+        (primal_gradient, dual_gradient), metrics = gradients(
+            (state.primal, state.dual), key, checked(batch)
+        )
+        primal, primal_optimizer = descend(
+            "primal",
+            self.optimizer,
+            scheduled(self.primal_lr, self.primal_schedule, state.count),
+            state.primal,
+            primal_gradient,
+            state.primal_optimizer,
+            self.primal_radius,
+        )
+        dual, dual_optimizer = descend(
+            "dual",
+            self.optimizer,
+            scheduled(self.dual_lr, self.dual_schedule, state.count),
+            state.dual,
+            dual_gradient,
+            state.dual_optimizer,
+            self.dual_radius,
+        )
+        count = optax.safe_increment(state.count)
+        metrics |= {
+            "primal_grad_norm": norm(primal_gradient),
+            "dual_grad_norm": norm(dual_gradient),
+        }
+        return SaddlePointState(primal, dual, primal_optimizer, dual_optimizer, count), metrics
+
+    def _surrogate(
+        self, networks: tuple[Any, Any], key: jax.Array, batch: Transition
+    ) -> tuple[jax.Array, Metrics]:
+        """A scalar whose gradients are the two update directions, from one backward pass."""
+        primal, dual = networks
+        q, mu = _values_and_residuals(primal, dual, batch)
+        next_value = bellman.next_values(self.operator, key, "primal", primal, batch)
+        target = bellman.targets(batch, next_value, self.trace_decay)
+        error = stop_gradient(q - target) - mu
+        primal_term = stop_gradient(mu + self.correction * error) * q - stop_gradient(mu) * target
+        penalty = self.dual_penalty * squared_norm(_output_layer(dual))
+        metrics = {
+            "q_value": q.mean(),
+            "bellman_residual": jnp.mean(mu**2),
+            "tracking_error": jnp.mean(error**2),
+        }
+        return jnp.mean(primal_term + error**2 / 2) + penalty / 2, metrics
+
+
+def _values_and_residuals(primal: Any, dual: Any, batch: Transition) -> tuple[jax.Array, jax.Array]:
+    """Q(s, a) and mu(s, a)."""
+    if isinstance(dual, Head):
+        inputs = (batch.obs, batch.action) if batch.continuous else (batch.obs,)
+        with blaming("primal", batch.obs):
+            features = batch.each(primal.features)(*inputs)
+            q = batch.each(primal.readout)(features)
+        shape = q.shape[batch.reward.ndim :]
+        mu = batch.each(lambda x: call_checked("dual", dual, shape, x))(stop_gradient(features))
+    else:
+        q = bellman.outputs("primal", primal, batch, batch.obs)
+        mu = bellman.outputs("dual", dual, batch, batch.obs, q.shape[-1])
+    return bellman.taken(q, batch), bellman.taken(mu, batch)
+
+
+def _output_layer(network: Any) -> PyTree:
+    def is_layer(node: Any) -> bool:
+        return isinstance(node, Dense | eqx.nn.Linear)
+
+    layers = [node for node in jax.tree.leaves(network, is_leaf=is_layer) if is_layer(node)]
+    return trainable(layers[-1] if layers else network)

@@ -1,0 +1,103 @@
+"""The multi-layer perceptron."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import Module, PyTree
+from pdrl.core.settings import as_count, unknown
+from pdrl.networks.encoding import Flatten
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "silu": jax.nn.silu,
+}
+
+
+class Dense(Module):
+    """`x @ weight + bias`. Both start uniform in +-scale / sqrt(inputs)."""
+
+    weight: jax.Array
+    bias: jax.Array
+
+    def __init__(self, key: jax.Array, inputs: int, outputs: int, scale: float = 1.0) -> None:
+        drawn = jax.random.uniform(key, (inputs + 1, outputs), minval=-1) * scale / inputs**0.5
+        self.weight, self.bias = drawn[:-1], drawn[-1]
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x @ self.weight + self.bias
+
+
+class MLP(Module):
+    """A multi-layer perceptron on one observation of any shape or pytree structure.
+
+    Args:
+        key: Draws the weights.
+        inputs: The size of the flattened input.
+        outputs: The number of outputs, or None for a scalar, as in `q(obs, action)`.
+        hidden: The widths of the hidden layers.
+        activation: "relu", "tanh" or "silu".
+        layer_norm: Standardise each hidden layer before its activation, with no learned gain.
+        duelling: Give the outputs as a shared value plus advantages that sum to zero.
+        output_scale: A factor on the last layer's initial weights.
+        flatten: Turns the inputs into a vector.
+    """
+
+    layers: tuple[Dense, ...]
+    output: Dense
+    scalar: bool = eqx.field(static=True)
+    activation: str = eqx.field(static=True)
+    layer_norm: bool = eqx.field(static=True)
+    duelling: bool = eqx.field(static=True)
+    flatten: Callable[[PyTree], jax.Array] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        key: jax.Array,
+        inputs: int,
+        outputs: int | None,
+        hidden: Sequence[int] = (64, 64),
+        *,
+        activation: str = "relu",
+        layer_norm: bool = False,
+        duelling: bool = False,
+        output_scale: float = 1.0,
+        flatten: Callable[[PyTree], jax.Array] = Flatten(),  # noqa: B008 (immutable)
+    ) -> None:
+        if activation not in ACTIVATIONS:
+            raise ValueError(unknown("activation", activation, ACTIVATIONS))
+        widths = [as_count("inputs", inputs), *(as_count("hidden", width) for width in hidden)]
+        keys = jax.random.split(key, len(widths))
+        self.layers = tuple(
+            Dense(keys[i], *shape) for i, shape in enumerate(itertools.pairwise(widths))
+        )
+        self.scalar = outputs is None
+        self.duelling = duelling and not self.scalar
+        size = 1 if self.scalar else as_count("outputs", outputs) + self.duelling
+        self.output = Dense(keys[-1], widths[-1], size, output_scale)
+        self.activation, self.layer_norm, self.flatten = activation, layer_norm, flatten
+
+    def __call__(self, *inputs: PyTree) -> jax.Array:
+        return self.readout(self.features(*inputs))
+
+    def features(self, *inputs: PyTree) -> jax.Array:
+        """The last hidden layer."""
+        x = self.flatten(inputs)
+        for layer in self.layers:
+            x = layer(x)
+            if self.layer_norm:
+                x = x - x.mean()
+                x = x * jax.lax.rsqrt(jnp.mean(x * x) + 1e-5)
+            x = ACTIVATIONS[self.activation](x)
+        return x
+
+    def readout(self, features: jax.Array) -> jax.Array:
+        """The outputs, from the last hidden layer."""
+        y = self.output(features)
+        if self.duelling:
+            return y[0] + y[1:] - y[1:].mean()
+        return y[0] if self.scalar else y
