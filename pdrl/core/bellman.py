@@ -8,7 +8,7 @@ from pdrl.core.module import PyTree
 from pdrl.core.operators import Evaluation, Operator, Rescaled, pick
 from pdrl.core.returns import lambda_returns
 from pdrl.core.settings import Real
-from pdrl.core.shapes import call_checked
+from pdrl.core.shapes import call_each
 from pdrl.core.transition import Transition
 
 
@@ -21,8 +21,8 @@ def outputs(
     """
     if batch.continuous:
         part += " (called with an observation and an action, because batch.action holds floats)"
-        return batch.each(lambda *x: call_checked(part, network, (), *x))(inputs, batch.action)
-    return batch.each(lambda x: call_checked(part, network, (actions,), x))(inputs)
+        return call_each(part, network, (), batch.reward.shape, inputs, batch.action)
+    return call_each(part, network, (actions,), batch.reward.shape, inputs)
 
 
 def taken(values: jax.Array, batch: Transition) -> jax.Array:

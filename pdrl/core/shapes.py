@@ -52,5 +52,24 @@ def call_checked(
     return output
 
 
+def call_each(
+    part: str,
+    network: Any,
+    shape: tuple[int | None, ...],
+    leading: tuple[int, ...],
+    *inputs: PyTree,
+) -> jax.Array:
+    """`call_checked` for every item of a batch with these leading axes."""
+    rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), inputs)
+    # Not an inherited `batched`, which would skip a subclass's own `__call__`.
+    if "batched" in vars(type(network)):
+        with blaming(part, rows):
+            output = network.batched(*rows)[0]
+        check_shape(f"the output of {part}", output[0], shape)
+    else:
+        output = jax.vmap(lambda *x: call_checked(part, network, shape, *x))(*rows)
+    return output.reshape(*leading, *output.shape[1:])
+
+
 def _check(condition: bool, message: str) -> None:
     chex.assert_equal(condition, True, custom_message=message, include_default_message=False)

@@ -50,7 +50,7 @@ def checked(batch: Transition) -> Transition:
     """`batch`, once its fields are known to agree, so that (B, 1) never broadcasts against (B,)."""
     if not isinstance(batch, Transition):
         raise TypeError(f"batch must be a pdrl.Transition; got {type(batch).__name__}")
-    batch = Transition(*(jnp.asarray(x) if isinstance(x, list) else x for x in batch))
+    batch = Transition._make(jnp.asarray(x) if isinstance(x, list) else x for x in batch)
     # Fields can only add axes to the leading ones, so the field with fewest tells them.
     scalars = (batch.action, batch.reward, batch.discount)
     leading = min((x.shape for x in scalars if x.ndim), key=len, default=(None,))[:2]

@@ -17,7 +17,7 @@ from pdrl.core.shapes import check_like
 Optimizer = Callable[[Real], optax.GradientTransformation]
 
 
-def optimizer_setting(default: Optimizer, doc: str = "") -> Any:
+def optimizer_setting(default: Optimizer | str, doc: str = "") -> Any:
     """A function from a rate to an optax optimiser, or the name of one in optax.
 
     The rate stays outside the optimiser's state, so a changed rate always takes effect.

@@ -19,17 +19,17 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 class Dense(Module):
-    """`x @ weight + bias`. Both start uniform in +-scale / sqrt(inputs)."""
+    """`weight @ x + bias`, for a vector or for columns. Both start in +-scale / sqrt(inputs)."""
 
     weight: jax.Array
     bias: jax.Array
 
     def __init__(self, key: jax.Array, inputs: int, outputs: int, scale: float = 1.0) -> None:
-        drawn = jax.random.uniform(key, (inputs + 1, outputs), minval=-1) * scale / inputs**0.5
-        self.weight, self.bias = drawn[:-1], drawn[-1]
+        drawn = jax.random.uniform(key, (outputs, inputs + 1), minval=-1) * scale / inputs**0.5
+        self.weight, self.bias = drawn[:, :-1], drawn[:, -1]
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return x @ self.weight + self.bias
+        return self.weight @ x + (self.bias if x.ndim == 1 else self.bias[:, None])
 
 
 class MLP(Module):
@@ -84,20 +84,31 @@ class MLP(Module):
     def __call__(self, *inputs: PyTree) -> jax.Array:
         return self.readout(self.features(*inputs))
 
+    def batched(self, *inputs: PyTree) -> tuple[jax.Array, jax.Array]:
+        """The outputs and the features for a batch, as `jax.vmap` would give them, but faster.
+
+        With the batch along the columns, no product in either pass has a transposed left side,
+        for which XLA has only a slow kernel on a CPU, and narrow layers still fill its vectors.
+        """
+        features = self._hidden(jax.vmap(self.flatten, out_axes=1)(inputs))
+        return self.readout(features).T, features.T
+
     def features(self, *inputs: PyTree) -> jax.Array:
         """The last hidden layer."""
-        x = self.flatten(inputs)
-        for layer in self.layers:
-            x = layer(x)
-            if self.layer_norm:
-                x = x - x.mean()
-                x = x * jax.lax.rsqrt(jnp.mean(x * x) + 1e-5)
-            x = ACTIVATIONS[self.activation](x)
-        return x
+        return self._hidden(self.flatten(inputs))
 
     def readout(self, features: jax.Array) -> jax.Array:
         """The outputs, from the last hidden layer."""
         y = self.output(features)
         if self.duelling:
-            return y[0] + y[1:] - y[1:].mean()
+            return y[0] + y[1:] - y[1:].mean(0)
         return y[0] if self.scalar else y
+
+    def _hidden(self, x: jax.Array) -> jax.Array:
+        for layer in self.layers:
+            x = layer(x)
+            if self.layer_norm:
+                x = x - x.mean(0)
+                x = x * jax.lax.rsqrt(jnp.mean(x * x, 0) + 1e-5)
+            x = ACTIVATIONS[self.activation](x)
+        return x
