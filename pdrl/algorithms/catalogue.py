@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from pdrl.algorithms import presets
+from pdrl.algorithms.actor_critic import ActorCritic
 from pdrl.algorithms.base import Algorithm
 from pdrl.algorithms.dqn import DQN
 from pdrl.algorithms.primal_dual import PrimalDualEvaluation, PrimalDualQ, PrimalDualSoftQ
@@ -25,6 +26,7 @@ ALGORITHMS = {
     "pd-eval": Entry(PrimalDualEvaluation, "policy evaluation as a saddle point (Algorithm 2)"),
     "pd-soft-q": Entry(PrimalDualSoftQ, "soft Q-learning as a saddle point (Algorithm 3)"),
     "qrc": Entry(PrimalDualQ, "pd-q with gradient correction and a regularised dual"),
+    "ac": Entry(ActorCritic, "the last-iterate actor-critic"),
     "dqn": Entry(DQN, "deep Q-learning with a target network (a baseline)"),
 }
 

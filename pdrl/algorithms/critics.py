@@ -1,0 +1,173 @@
+"""The settings of the actor-critic's critic, and the learners and networks that they describe."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.algorithms.base import Algorithm
+from pdrl.core.module import Metrics, Module
+from pdrl.core.operators import Evaluation
+from pdrl.core.schedules import LinearDecay
+from pdrl.core.settings import Real, choice, count, factory, flag, real, sizes
+from pdrl.core.transition import Transition
+from pdrl.envs.observations import Observations
+from pdrl.experience.rollouts import windows
+from pdrl.learners.descent import Optimizer, optimizer_setting
+from pdrl.learners.fitted_critic import FittedCritic
+from pdrl.learners.saddle_point import SaddlePoint
+from pdrl.networks.encoding import Flatten
+from pdrl.networks.mlp import ACTIVATIONS, MLP
+from pdrl.networks.scaled import ScaledMLP
+
+# The settings that only one of the learners has.
+LEARNERS = {
+    "fitted": ("warm_start", "averaging", "projection", "critic_radius"),
+    "saddle-point": ("lr_ratio", "correction", "dual_penalty", "trace_steps", "dual"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class ValueNetwork:
+    """A function from a key to a critic. Equal ones compare equal, so nothing recompiles."""
+
+    observations: Observations
+    actions: int | None
+    action_size: int
+    scaled: bool
+    hidden: tuple[int, ...]
+    activation: str
+    layer_norm: bool
+    output_scale: float = 1.0
+
+    def __call__(self, key: jax.Array) -> Module:
+        size = self.observations.size + (0 if self.actions else self.action_size)
+        flatten = Flatten(self.observations.categories)
+        if self.scaled:
+            return ScaledMLP(key, size, self.actions, self.hidden, flatten=flatten)
+        return MLP(
+            key,
+            size,
+            self.actions,
+            self.hidden,
+            activation=self.activation,
+            layer_norm=self.layer_norm,
+            duelling=True,
+            output_scale=self.output_scale,
+            flatten=flatten,
+        )
+
+
+class WithCritic(Algorithm):
+    """An algorithm that evaluates its own policy from rollouts. The defaults are the paper's."""
+
+    critic_learner: str = choice(LEARNERS, "fitted", "the critic's update rule")
+    critic_steps: int = count(256, "L: replay steps in a target update")
+    batch_size: int = count(1, "transitions in a replay step")
+    critic_lr: Real | None = real(None, "the critic's step size; None: 1 / sqrt(critic_steps)")
+    lr_floor: Real = real(1.0, "share of critic_lr left at the end", high=1.0, positive=True)
+    optimizer: Optimizer = optimizer_setting(
+        "sgd", "the critic's: a function of the rate or a name"
+    )
+    trace_decay: Real = real(0.0, "lambda of the critic's returns", high=1.0)
+    sampled: bool = flag(True, "draw a discrete next action rather than average over it")
+
+    critic_network: str = choice(("scaled", "mlp"), "scaled", "the critic's function class")
+    hidden: tuple[int, ...] = sizes((64, 64), "widths of the hidden layers")
+    activation: str = choice(ACTIVATIONS, "relu", "of the hidden layers, except a scaled critic's")
+    layer_norm: bool = flag(False, "standardise each hidden layer, except a scaled critic's")
+    critic: Any = factory("your own value network, as a function of a key")
+
+    warm_start: bool = flag(False, "start each target update from the last, not from new weights")
+    averaging: bool = flag(True, "end a target update at the mean of its iterates")
+    projection: bool = flag(True, "keep each layer near its initial weights")
+    critic_radius: Real | None = real(None, "how near; None: 1 / (1 - gamma)", positive=True)
+
+    lr_ratio: Real = real(1.0, "critic_lr over the dual's step size", positive=True)
+    correction: Real = real(0.0, "0 is the plain saddle point, 1 is gradient correction", high=1.0)
+    dual_penalty: Real = real(0.0, "L2 weight on the dual's output layer")
+    trace_steps: int = count(8, "consecutive steps in a saddle-point critic's lambda-returns")
+    dual: Any = factory("your own residual network, as a function of a key")
+
+    def __check_init__(self) -> None:
+        if self.critic_network == "scaled" and self.critic is None and not self.hidden:
+            raise ValueError("hidden needs at least one width with critic_network='scaled'")
+
+    def replace(self, **settings: Any) -> Self:
+        # The learner decides which other names exist, so it goes first.
+        learner = settings.pop("critic_learner", self.critic_learner)
+        return super(WithCritic, self._changed({"critic_learner": learner})).replace(**settings)
+
+    def _unused_settings(self) -> dict[str, str]:
+        unused = {
+            name: f"it belongs to critic_learner={learner!r}"
+            for learner, names in LEARNERS.items()
+            for name in names
+            if learner != self.critic_learner
+        }
+        return unused | super()._unused_settings()
+
+    def _first_critic(self, key: jax.Array, actor: Any) -> Any:
+        primal_key, dual_key = jax.random.split(key)
+        networks = [(self.critic or self._value_network())(primal_key)]
+        if self.critic_learner == "saddle-point":
+            dual = dataclasses.replace(self._value_network(), output_scale=0.0)
+            networks.append((self.dual or dual)(dual_key))
+        return self._critic_learner(actor, jnp.zeros(())).init(*networks)
+
+    def _improve_critic(
+        self, key: jax.Array, critic: Any, actor: Any, batch: Transition, iteration: jax.Array
+    ) -> tuple[Any, Metrics]:
+        """L replay steps on a batch with a time axis."""
+        learner = self._critic_learner(actor, iteration)
+        if isinstance(learner, FittedCritic):
+            return learner.step(key, critic, batch)
+        length = min(self.trace_steps, self.batch_size, len(batch.reward))
+
+        def replay(critic: Any, keys: jax.Array) -> tuple[Any, Metrics]:
+            drawn = windows(keys[0], batch, length, math.ceil(self.batch_size / length))
+            return learner.step(keys[1], critic, drawn)
+
+        return jax.lax.scan(replay, critic, jax.random.split(key, (self.critic_steps, 2)))
+
+    def _critic_learner(self, actor: Any, iteration: jax.Array) -> Any:
+        operator = Evaluation(actor, self.sampled)
+        rate = self.critic_steps**-0.5 if self.critic_lr is None else self.critic_lr
+        rate = rate * LinearDecay(self.num_iterations, self.lr_floor)(iteration)
+        if self.critic_learner == "saddle-point":
+            return SaddlePoint(
+                operator,
+                primal_lr=rate,
+                dual_lr=rate / self.lr_ratio,
+                optimizer=self.optimizer,
+                correction=self.correction,
+                dual_penalty=self.dual_penalty,
+                trace_decay=self.trace_decay,
+            )
+        radius = self.critic_radius
+        if radius is None:
+            radius = 1 / jnp.maximum(1 - self.gamma, 1e-12)
+        return FittedCritic(
+            operator,
+            steps=self.critic_steps,
+            lr=rate,
+            batch_size=self.batch_size,
+            optimizer=self.optimizer,
+            radius=radius if self.projection else None,
+            average=self.averaging,
+            fresh=None if self.warm_start else self.critic or self._value_network(),
+            trace_decay=self.trace_decay,
+        )
+
+    def _value_network(self) -> ValueNetwork:
+        return ValueNetwork(
+            self.task.observations,
+            self.task.num_actions,
+            math.prod(self.task.action_shape),
+            self.critic_network == "scaled" and bool(self.hidden),
+            self.hidden,
+            self.activation,
+            self.layer_norm,
+        )

@@ -1,0 +1,110 @@
+"""A linear-quadratic regulator, whose optimum the Riccati equation gives."""
+
+from typing import Any, NamedTuple
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+
+NAME = "LQR-pdrl"
+
+
+def _matrix(rows: Any) -> Any:
+    return struct.field(default_factory=lambda: np.array(rows, np.float32))
+
+
+@struct.dataclass
+class LQRState(environment.EnvState):
+    """The state vector `x`."""
+
+    x: jax.Array
+
+
+@struct.dataclass
+class LQRParams(environment.EnvParams):
+    """x' = dynamics x + control u + w, at a cost of x' state_cost x + u' action_cost u.
+
+    Each entry of the first x is uniform in +-`start`, and each of w in +-`noise`. Actions are
+    clipped to +-`max_action`. The default system is stable, so no policy's cost overflows, and
+    its optimal actions stay inside the bounds, so the clip does not change the optimum.
+    """
+
+    dynamics: Any = _matrix([[0.9, 0.2], [-0.2, 0.9]])
+    control: Any = _matrix([[0.5, 0.0], [0.0, 0.5]])
+    state_cost: Any = _matrix([[1.0, 0.0], [0.0, 1.0]])
+    action_cost: Any = _matrix([[0.25, 0.0], [0.0, 0.25]])
+    start: float = 1.0
+    noise: float = 0.5
+    max_action: float = 2.0
+    max_steps_in_episode: int = 50
+
+
+class Riccati(NamedTuple):
+    """The optimal controller, ignoring the bound on actions.
+
+    Attributes:
+        gain: The optimal action at step t is `-gain[t] @ x`.
+        curvature: An action that is off by e at step t adds `e @ curvature[t] @ e` to the cost.
+        cost: The expected cost of an episode, which is minus the best return.
+    """
+
+    gain: jax.Array
+    curvature: jax.Array
+    cost: jax.Array
+
+
+class LQR(environment.Environment):
+    """The regulator. It shows the state, its reward is minus the cost, and it never terminates."""
+
+    @property
+    def name(self) -> str:
+        return NAME
+
+    @property
+    def default_params(self) -> LQRParams:
+        return LQRParams()
+
+    def reset_env(self, key: jax.Array, params: LQRParams) -> tuple[jax.Array, LQRState]:
+        x = params.start * jax.random.uniform(key, params.dynamics.shape[:1], minval=-1)
+        return x, LQRState(time=0, x=x)  # type: ignore[call-arg]
+
+    def step_env(
+        self, key: jax.Array, state: LQRState, action: jax.Array, params: LQRParams
+    ) -> tuple[Any, ...]:
+        u = jnp.clip(action, -params.max_action, params.max_action)
+        cost = state.x @ params.state_cost @ state.x + u @ params.action_cost @ u
+        w = params.noise * jax.random.uniform(key, state.x.shape, minval=-1)
+        x = params.dynamics @ state.x + params.control @ u + w
+        return x, LQRState(time=state.time + 1, x=x), -cost, jnp.array(False), {}  # type: ignore[call-arg]
+
+    def get_obs(self, state: LQRState, params: Any = None, key: Any = None) -> jax.Array:
+        return state.x
+
+    def action_space(self, params: LQRParams) -> Any:
+        return spaces.Box(-params.max_action, params.max_action, params.control.shape[1:])
+
+    def observation_space(self, params: LQRParams) -> Any:
+        return spaces.Box(-np.inf, np.inf, params.dynamics.shape[:1])
+
+    def riccati(self, params: LQRParams, gamma: float = 1.0) -> Riccati:
+        """The optimum over one episode, with costs discounted by `gamma`."""
+        a, b = params.dynamics, params.control
+
+        def back(later: tuple[Any, Any], _: None) -> tuple[Any, Any]:
+            value, constant = later  # The cost to go is x' value x + constant.
+            curvature = params.action_cost + gamma * b.T @ value @ b
+            gain = jnp.linalg.solve(curvature, gamma * b.T @ value @ a)
+            constant = gamma * (constant + jnp.trace(value) * params.noise**2 / 3)
+            value = params.state_cost + gamma * a.T @ value @ (a - b @ gain)
+            return (value, constant), (gain, curvature)
+
+        end = jnp.zeros(a.shape), jnp.zeros(())
+        steps = int(params.max_steps_in_episode)
+        (value, constant), (gain, curvature) = jax.lax.scan(back, end, length=steps, reverse=True)
+        return Riccati(gain, curvature, constant + jnp.trace(value) * params.start**2 / 3)
+
+
+gymnax.register(NAME, LQR)

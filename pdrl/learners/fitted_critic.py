@@ -1,0 +1,140 @@
+"""Fitted policy evaluation: the critic of the last-iterate actor-critic."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from optax import tree_utils
+
+from pdrl.core import bellman
+from pdrl.core.module import Metrics, Module, PyTree, compiled
+from pdrl.core.operators import Operator
+from pdrl.core.projection import project
+from pdrl.core.settings import Configured, Real, count, factory, flag, part, real
+from pdrl.core.shapes import check_like
+from pdrl.core.transition import Transition, checked
+from pdrl.learners.descent import Optimizer, descend, optimizer_setting, start, trainable
+from pdrl.networks.mlp import Dense
+
+
+class FittedCriticState(Module):
+    """The value network `primal`, and the `initial` weights on which its balls are centred."""
+
+    primal: Any
+    initial: PyTree
+    primal_optimizer: optax.OptState
+
+
+class FittedCritic(Configured):
+    """Freezes the targets r + discount * V(s'), then regresses Q on them by replaying the batch.
+
+    Attributes:
+        operator: Defines V; `Evaluation(policy, sampled=True)` in the paper.
+        steps: The replay steps L in a target update.
+        lr: The step size. None is the paper's 1 / sqrt(L).
+        target_updates: The target updates J that one call of `step` makes on its batch.
+        batch_size: The transitions in a replay step, drawn with replacement.
+        optimizer: A function from a rate to an optax optimiser.
+        radius: Keep each layer within this distance of its initial weights.
+        average: End a target update at the mean of its L iterates, and not at the last.
+        fresh: A function from a key to the network that each target update starts from. None
+            starts from the current network.
+        trace_decay: Lambda, for batches with a time axis.
+    """
+
+    operator: Operator = part(("backup",))
+    steps: int = count()
+    lr: Real | None = real(None)
+    target_updates: int = count(1)
+    batch_size: int = count(1)
+    optimizer: Optimizer = optimizer_setting(optax.sgd)
+    radius: Real | None = real(None, positive=True)
+    average: bool = flag(True)
+    fresh: Any = factory()
+    trace_decay: Real = real(0.0, high=1.0)
+
+    metric_units: ClassVar[dict[str, int]] = {"q_value": 1, "td_error": 2}
+
+    @property
+    def rate(self) -> Real:
+        """The step size."""
+        return self.steps**-0.5 if self.lr is None else self.lr
+
+    def init(self, primal: Any) -> FittedCriticState:
+        """The first state, from `q(obs)` with a value per action, or from `q(obs, action)`."""
+        primal, optimizer_state = start("critic", self.optimizer, self.rate, primal)
+        return FittedCriticState(primal, jax.tree.map(jnp.copy, trainable(primal)), optimizer_state)
+
+    @compiled
+    def step(
+        self, key: jax.Array, state: FittedCriticState, batch: Transition
+    ) -> tuple[FittedCriticState, Metrics]:
+        """`target_updates` fits to the batch. The metrics are means over all replay steps."""
+        batch = checked(batch)
+        keys = jax.random.split(key, (self.target_updates, 3))
+        state, metrics = jax.lax.scan(lambda s, k: self._target_update(k, s, batch), state, keys)
+        return state, jax.tree.map(jnp.mean, metrics)
+
+    def _target_update(
+        self, keys: jax.Array, state: FittedCriticState, batch: Transition
+    ) -> tuple[FittedCriticState, Metrics]:
+        action_key, fresh_key, replay_key = keys
+        next_value = bellman.next_values(self.operator, action_key, "critic", state.primal, batch)
+        # With the targets frozen, each transition is as good as one that ends with that reward.
+        target = bellman.targets(batch, next_value, self.trace_decay)
+        rows = jax.tree.map(
+            lambda x: x.reshape(target.size, *x.shape[target.ndim :]),
+            Transition(batch.obs, batch.action, target, jnp.zeros_like(target), None),
+        )
+        if self.fresh is not None:
+            state = self._restarted(fresh_key, state)
+        begin = trainable(state.primal)
+
+        def replay(carry: tuple[Any, Any], index: jax.Array) -> tuple[Any, Metrics]:
+            state, metrics = self._regress(carry[0], jax.tree.map(lambda x: x[index], rows))
+            # Displacements are summed, and not weights, which would lose digits over a long fit.
+            moved = tree_utils.tree_sub(trainable(state.primal), begin) if self.average else None
+            return (state, tree_utils.tree_add(carry[1], moved)), metrics
+
+        indices = jax.random.randint(replay_key, (self.steps, self.batch_size), 0, target.size)
+        total = tree_utils.tree_zeros_like(begin) if self.average else None
+        (state, total), metrics = jax.lax.scan(replay, (state, total), indices)
+        if self.average:
+            mean = tree_utils.tree_add_scale(begin, 1 / self.steps, total)
+            primal = eqx.combine(mean, state.primal)
+            state = FittedCriticState(primal, state.initial, state.primal_optimizer)
+        return state, metrics
+
+    def _restarted(self, key: jax.Array, state: FittedCriticState) -> FittedCriticState:
+        fresh = self.init(self.fresh(key))
+        check_like("the fresh critic", fresh.primal, state.primal)
+        # Two builds of a network may hold different lambdas, so only the arrays are taken.
+        return jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(fresh))
+
+    def _regress(
+        self, state: FittedCriticState, rows: Transition
+    ) -> tuple[FittedCriticState, Metrics]:
+        def half_squared_error(critic: Any) -> tuple[jax.Array, Metrics]:
+            q = bellman.taken(bellman.outputs("critic", critic, rows, rows.obs), rows)
+            error = jnp.mean((q - rows.reward) ** 2)
+            return error / 2, {"q_value": q.mean(), "td_error": error}
+
+        gradient, metrics = eqx.filter_grad(half_squared_error, has_aux=True)(state.primal)
+        primal, optimizer_state = descend(
+            "critic", self.optimizer, self.rate, state.primal, gradient, state.primal_optimizer
+        )
+        if self.radius is not None:
+            primal = eqx.combine(_confined(trainable(primal), state.initial, self.radius), primal)
+        return FittedCriticState(primal, state.initial, optimizer_state), metrics
+
+
+def _confined(weights: PyTree, centre: PyTree, radius: Real) -> PyTree:
+    """Each layer projected onto its own ball. An array outside any known layer counts as one."""
+    moved = jax.tree.map(
+        lambda layer: project(layer, radius),
+        tree_utils.tree_sub(weights, centre),
+        is_leaf=lambda node: isinstance(node, Dense | eqx.nn.Linear | eqx.nn.Conv),
+    )
+    return tree_utils.tree_add(centre, moved)

@@ -1,0 +1,152 @@
+"""The normalised policy-gradient step of the last-iterate actor-critic."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+
+from pdrl.core.module import Metrics, Module, PyTree, compiled
+from pdrl.core.operators import pick
+from pdrl.core.projection import norm
+from pdrl.core.settings import Configured, Real, count, flag, function, real
+from pdrl.core.shapes import call_checked, check_shape
+from pdrl.core.transition import Transition, checked
+from pdrl.learners.descent import start
+from pdrl.networks.policies import Categorical, SquashedNormal
+
+
+class NormalisedActorState(Module):
+    """The policy `actor`, and the steps made so far."""
+
+    actor: Any
+    count: jax.Array
+
+
+class NormalisedActor(Configured):
+    """With d = mean(grad log pi(a|s) * Q(s, a)), step k adds (lr / k) * d / |d| to the weights.
+
+    Attributes:
+        critic: Q, as `q(obs)` with a value per action or as `q(obs, action)`. A module's arrays
+            stay leaves, so a learner built with a newer critic does not recompile.
+        lr: The length alpha of the first step.
+        offset: Step k has length lr * (1 + offset) / (k + offset).
+        baseline: Subtract from Q its mean over the policy's actions. For continuous actions that
+            is the mean over the other fresh ones, or with fewer than two, Q at the policy's mode.
+        fresh_actions: Draw this many actions at each state in place of the batch's. Any number
+            above 0 sums over discrete actions exactly.
+        entropy_bonus: The weight of the policy's entropy in d, in the units of Q.
+    """
+
+    critic: Any = function()
+    lr: Real = real()
+    offset: Real = real(0.0)
+    baseline: bool = flag(False)
+    fresh_actions: int = count(0, low=0)
+    entropy_bonus: Real = real(0.0)
+
+    metric_units: ClassVar[dict[str, int]] = {"actor_grad_norm": 1}
+
+    def init(self, actor: Any) -> NormalisedActorState:
+        """The first state, from a `SoftmaxPolicy` or a `GaussianPolicy`."""
+        if not hasattr(actor, "distribution"):
+            raise TypeError(
+                f"actor must be a SoftmaxPolicy or a GaussianPolicy; got {type(actor).__name__}"
+            )
+        actor, _ = start("actor", optax.sgd, self.lr, actor)
+        return NormalisedActorState(actor, jnp.zeros((), jnp.int32))
+
+    @compiled
+    def step(
+        self,
+        key: jax.Array,
+        state: NormalisedActorState,
+        batch: Transition,
+        draws: jax.Array | None = None,
+        weights: jax.Array | None = None,
+    ) -> tuple[NormalisedActorState, Metrics]:
+        """One step on the batch's observations and actions. A zero d leaves the actor as it is.
+
+        Args:
+            key: Draws fresh actions.
+            state: From `init` or an earlier step.
+            batch: Transitions of the actor's own policy.
+            draws: A Gaussian policy's actions before squashing. None recovers them from the
+                actions, which is inexact within rounding error of a bound.
+            weights: A factor on each transition, such as gamma ** t.
+        """
+        batch = checked(batch)
+        if batch.continuous != hasattr(state.actor, "box"):
+            raise TypeError(
+                f"batch.action holds {batch.action.dtype}: a GaussianPolicy needs floats, and a "
+                "SoftmaxPolicy integers"
+            )
+        if draws is None:
+            draws = state.actor.box.unsquash(batch.action) if batch.continuous else batch.action
+        weights = jnp.ones_like(batch.reward) if weights is None else weights
+        check_shape("draws", draws, batch.action.shape)
+        check_shape("weights", weights, batch.reward.shape)
+        shape = draws.shape[batch.reward.ndim :]
+        noise = jax.random.normal(key, (*weights.shape, max(self.fresh_actions, 1), *shape))
+
+        def objective(actor: Any) -> tuple[jax.Array, jax.Array]:
+            score, entropy = batch.each(lambda *x: self._terms(actor, *x))(batch.obs, draws, noise)
+            return jnp.mean(weights * (score + self.entropy_bonus * entropy)), entropy.mean()
+
+        gradient, entropy = eqx.filter_grad(objective, has_aux=True)(state.actor)
+        direction, size = _direction(gradient)
+        length = self.lr * (1 + self.offset) / (state.count + 1.0 + self.offset)
+        step = jax.tree.map(lambda x: (length * x).astype(x.dtype), direction)
+        after = NormalisedActorState(
+            eqx.apply_updates(state.actor, step), optax.safe_increment(state.count)
+        )
+        return after, {"actor_grad_norm": size, "actor_step": norm(step), "entropy": entropy}
+
+    def _terms(
+        self, actor: Any, obs: PyTree, draw: jax.Array, noise: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """At one state: a scalar whose gradient is its term of d, and the entropy."""
+        policy = actor.distribution(obs)
+        if isinstance(policy, Categorical):
+            return self._discrete(policy, obs, draw), policy.entropy(noise[0])
+        check_shape("an action in the batch", draw, policy.noise_shape)
+        return self._continuous(policy, obs, draw, noise), jax.vmap(policy.entropy)(noise).mean()
+
+    def _discrete(self, policy: Categorical, obs: PyTree, action: jax.Array) -> jax.Array:
+        probabilities = jnp.exp(policy.log_probabilities)
+        q = call_checked("critic", self.critic, probabilities.shape, obs)
+        if self.baseline or self.fresh_actions:
+            # The first difference makes equal values cancel exactly. Otherwise their rounding
+            # error would be normalised into a step of full length.
+            q = q - q[0]
+            q = stop_gradient(q - probabilities @ q)
+        if self.fresh_actions:
+            return probabilities @ q
+        return policy.log_probability(action) * pick(q, action)
+
+    def _continuous(
+        self, policy: SquashedNormal, obs: PyTree, draw: jax.Array, noise: jax.Array
+    ) -> jax.Array:
+        def value(draw: jax.Array) -> jax.Array:
+            return call_checked("critic", self.critic, (), obs, policy.box.squash(draw))
+
+        draws = stop_gradient(jax.vmap(policy.draw)(noise) if self.fresh_actions else draw[None])
+        q = jax.vmap(value)(draws)
+        if self.baseline and len(q) > 1:
+            # A baseline must not depend on its own action, so each is the mean of the others.
+            q = q - q[0]
+            q = (q - q.mean()) * len(q) / (len(q) - 1)
+        elif self.baseline:
+            q = q - value(policy.mode)
+        return jnp.mean(jax.vmap(policy.log_probability)(draws) * stop_gradient(q))
+
+
+def _direction(gradient: PyTree) -> tuple[PyTree, jax.Array]:
+    """The unit vector along `gradient`, or zeros, and its length."""
+    # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
+    peak = jnp.max(jnp.array([jnp.abs(x).max() for x in jax.tree.leaves(gradient)]))
+    scaled = jax.tree.map(lambda x: x / jnp.where(peak == 0, 1, peak), gradient)
+    size = norm(scaled)
+    return jax.tree.map(lambda x: x / jnp.where(peak == 0, 1, size), scaled), peak * size
