@@ -1,0 +1,131 @@
+"""How far a Q-function is from the answer.
+
+`q` is an array of shape (states, actions), or a function from an observation to action values.
+`weights` is the distribution rho, with that shape. By default it is where the environment's data
+fall under a uniform policy.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import PyTree, compiled
+from pdrl.core.operators import Operator
+from pdrl.core.regression import least_squares
+from pdrl.core.settings import Real
+from pdrl.envs.markov import sampling_distribution
+from pdrl.envs.mdp import FiniteMDP, as_mdp, as_table
+from pdrl.exact.values import as_gamma, as_operator, backup, fixed_point
+
+
+def residuals(mdp: Any, gamma: Real, operator: Operator, q: Any) -> jax.Array:
+    """Q - TQ at each state and action, which is the best dual. It is 0 at terminal states."""
+    mdp = as_mdp(mdp)
+    return _residuals(mdp, as_gamma(gamma), as_operator(mdp, operator), as_table("q", mdp, q))
+
+
+def value_error(
+    mdp: Any, gamma: Real, operator: Operator, q: Any, weights: Any = None
+) -> jax.Array:
+    """The root of the weighted mean square of Q less the operator's fixed point."""
+    mdp = as_mdp(mdp)
+    errors = live(mdp, as_table("q", mdp, q) - fixed_point(mdp, gamma, operator))
+    return jnp.sqrt(jnp.sum(as_weights(mdp, weights) * errors**2))
+
+
+def relative_error(mdp: Any, gamma: Real, operator: Operator, q: Any) -> jax.Array:
+    """The largest error over the largest exact value; the largest error if all values are 0."""
+    mdp = as_mdp(mdp)
+    return largest_share(mdp, as_table("q", mdp, q), fixed_point(mdp, gamma, operator))
+
+
+def bellman_residual(
+    mdp: Any, gamma: Real, operator: Operator, q: Any, weights: Any = None
+) -> jax.Array:
+    """J, the weighted mean square of Q - TQ."""
+    mdp = as_mdp(mdp)
+    return jnp.sum(as_weights(mdp, weights) * residuals(mdp, gamma, operator, q) ** 2)
+
+
+def bellman_residual_gradient(
+    mdp: Any, gamma: Real, operator: Operator, q: Any, weights: Any = None
+) -> PyTree:
+    """The gradient of J in the arrays of `q`. What the paper writes as this gradient is half it."""
+    mdp = as_mdp(mdp)
+    weights = as_weights(mdp, weights)
+    q = q if callable(q) else jnp.asarray(as_table("q", mdp, q))
+    return eqx.filter_grad(lambda q: bellman_residual(mdp, gamma, operator, q, weights))(q)
+
+
+def best_dual(
+    mdp: Any, gamma: Real, operator: Operator, q: Any, features: Any, weights: Any = None
+) -> jax.Array:
+    """The weights of the linear dual that fits Q - TQ best: the paper's equation (4.1).
+
+    `features` is an array with a row for each state, or a function of the observation, as
+    `pdrl.Linear` takes. With shape (actions, size) at a state, the result has shape (size,). With
+    shape (size,), each action has its own weights, and the result has shape (size, actions). Among
+    equally good weights it gives the shortest.
+    """
+    mdp = as_mdp(mdp)
+    return _fitted(mdp, residuals(mdp, gamma, operator, q), features, weights)[0]
+
+
+def projected_residual(
+    mdp: Any, gamma: Real, operator: Operator, q: Any, features: Any, weights: Any = None
+) -> jax.Array:
+    """The weighted mean square of the best linear dual. It is the part of J that the dual sees."""
+    mdp = as_mdp(mdp)
+    weights = as_weights(mdp, weights)
+    fit = _fitted(mdp, residuals(mdp, gamma, operator, q), features, weights)[1]
+    return jnp.sum(weights * fit**2)
+
+
+def live(mdp: FiniteMDP, table: jax.Array) -> jax.Array:
+    """`table` with 0 at terminal states, whose values no learner ever sees or uses."""
+    return jnp.where(mdp.terminal[:, None], 0, table)
+
+
+def largest_share(mdp: FiniteMDP, q: jax.Array, answer: jax.Array) -> jax.Array:
+    """`relative_error`, given the answer."""
+    scale = jnp.abs(answer).max()
+    return jnp.abs(live(mdp, q - answer)).max() / jnp.where(scale > 0, scale, 1)
+
+
+def as_weights(mdp: FiniteMDP, weights: Any) -> jax.Array:
+    """`weights`, scaled to sum to 1 over the states that are not terminal."""
+    if weights is None:
+        return sampling_distribution(mdp)
+    weights = as_table("weights", mdp, weights)
+    if not isinstance(weights, jax.core.Tracer) and not (weights.min() >= 0 < weights.sum()):
+        raise ValueError("weights must be at least 0, and not all 0")
+    weights = live(mdp, weights)
+    return weights / weights.sum()
+
+
+def as_features(mdp: FiniteMDP, features: Any) -> jax.Array:
+    """The features of every state, with shape (states, size) or (states, actions, size)."""
+    features = jax.vmap(features)(mdp.observations) if callable(features) else features
+    features = jnp.asarray(features, float)
+    if features.shape[:-1] not in ((mdp.num_states,), (mdp.num_states, mdp.num_actions)):
+        raise ValueError(
+            f"features must have shape ({mdp.num_states}, size) or ({mdp.num_states}, "
+            f"{mdp.num_actions}, size) over all states; got {features.shape}"
+        )
+    return features
+
+
+@compiled
+def _residuals(mdp: FiniteMDP, gamma: Real, operator: Operator, q: jax.Array) -> jax.Array:
+    return live(mdp, q - backup(mdp, gamma, operator, q))
+
+
+def _fitted(mdp: FiniteMDP, target: jax.Array, features: Any, weights: Any) -> tuple[Any, Any]:
+    """The best linear weights for `target`, and their values."""
+    features, weights = as_features(mdp, features), as_weights(mdp, weights)
+    if features.ndim == 2:
+        return jax.vmap(least_squares, (None, 1, 1), 1)(features, target, weights)
+    best, fit = least_squares(features.reshape(target.size, -1), target.ravel(), weights.ravel())
+    return best, fit.reshape(target.shape)

@@ -1,0 +1,110 @@
+"""Exact action values. Each result has shape (states, actions), and is 0 at terminal states."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import compiled
+from pdrl.core.operators import Operator, Optimality, Soft
+from pdrl.core.settings import Real, as_real
+from pdrl.envs.markov import chain
+from pdrl.envs.mdp import FiniteMDP, as_mdp, as_policy
+
+MAX_NEWTON_STEPS = 200
+
+
+def optimal_q(mdp: Any, gamma: Real) -> jax.Array:
+    """Q*, the fixed point of the optimality operator."""
+    return fixed_point(mdp, gamma, Optimality())
+
+
+def soft_q(mdp: Any, gamma: Real, temperature: Real) -> jax.Array:
+    """The fixed point of the soft operator."""
+    return fixed_point(mdp, gamma, Soft(temperature))
+
+
+def policy_q(mdp: Any, gamma: Real, policy: Any = None) -> jax.Array:
+    """A policy's action values. They can be differentiated in the policy and the MDP."""
+    mdp = as_mdp(mdp)
+    policy = as_policy("policy", mdp, policy)
+    return defined(accumulate(mdp, as_gamma(gamma), policy, mdp.mean_rewards))
+
+
+def fixed_point(mdp: Any, gamma: Real, operator: Operator) -> jax.Array:
+    """The Q with Q = TQ for any operator, by Newton's method, which is policy iteration."""
+    mdp = as_mdp(mdp)
+    return defined(solve(mdp, as_gamma(gamma), as_operator(mdp, operator)))
+
+
+def backup(mdp: FiniteMDP, gamma: Real, operator: Operator, q: jax.Array) -> jax.Array:
+    """TQ."""
+    values = jnp.where(mdp.terminal, 0, jax.vmap(operator.value)(q, mdp.observations))
+    return mdp.mean_rewards + gamma * jnp.matmul(mdp.continuing, values, precision="highest")
+
+
+def policy_of(mdp: FiniteMDP, operator: Operator, q: jax.Array) -> jax.Array:
+    """The policy that `operator` follows, given these values."""
+    return jax.vmap(operator.probabilities)(q, mdp.observations)
+
+
+@compiled
+def accumulate(mdp: FiniteMDP, gamma: Real, policy: jax.Array, rewards: jax.Array) -> jax.Array:
+    """The discounted sum of `rewards` under a policy, or NaN if the sum has no end."""
+    system = jnp.eye(mdp.num_states) - gamma * chain(mdp, policy)
+    sides = jnp.stack([jnp.sum(policy * rewards, axis=-1), jnp.ones(mdp.num_states)], axis=-1)
+    values, horizon = jnp.linalg.solve(system, sides).T
+    # Rounding turns a singular system into a huge or negative horizon, seldom an infinite one.
+    ends = jnp.all((horizon > 0.5) & (horizon * jnp.finfo(horizon.dtype).eps < 0.05))
+    return jnp.where(ends, rewards + gamma * mdp.continuing @ values, jnp.nan)
+
+
+@compiled
+def solve(mdp: FiniteMDP, gamma: Real, operator: Operator) -> jax.Array:
+    """`fixed_point` with no checks, and NaN where there is none."""
+    # At gamma = 1 policy iteration must start from a policy that terminates. If any does, this does.
+    first = accumulate(mdp, gamma, jnp.asarray(as_policy("policy", mdp, None)), mdp.mean_rewards)
+    eps = jnp.finfo(first.dtype).eps
+
+    def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        steps, q, _ = carry
+        shortfall = backup(mdp, gamma, operator, q) - q
+        change = accumulate(mdp, gamma, policy_of(mdp, operator, q), shortfall)
+        # A tie can pick a policy that never terminates. One plain backup is always safe.
+        change = jnp.where(jnp.isnan(change), shortfall, change)
+        scale = jnp.maximum(jnp.abs(q).max(), jnp.abs(mdp.mean_rewards).max())
+        return steps + 1, q + change, jnp.abs(shortfall).max() / jnp.where(scale > 0, scale, 1)
+
+    _, q, error = jax.lax.while_loop(
+        lambda carry: (carry[0] < MAX_NEWTON_STEPS) & (carry[2] > 16 * eps),
+        improve,
+        (0, first, jnp.full((), jnp.inf, first.dtype)),
+    )
+    return jnp.where(error <= 256 * eps, q, jnp.nan)
+
+
+def as_gamma(gamma: Real) -> Real:
+    """`gamma`, checked unless it is traced."""
+    number = as_real("gamma", gamma)
+    if not isinstance(number, jax.core.Tracer) and not 0 <= number <= 1:
+        raise ValueError(f"gamma must be between 0 and 1; got {gamma}")
+    return number
+
+
+def as_operator(mdp: FiniteMDP, operator: Any) -> Operator:
+    """`operator`, once it and any policy in it are known to fit `mdp`."""
+    if not isinstance(operator, Operator):
+        raise TypeError(f"operator must be one such as pdrl.Optimality(); got {operator!r}")
+    if hasattr(operator, "policy"):
+        as_policy("policy", mdp, operator.policy)
+    return operator
+
+
+def defined(result: jax.Array) -> jax.Array:
+    """`result`, unless it is known to be the NaN of a sum with no end."""
+    if not isinstance(result, jax.core.Tracer) and jnp.isnan(result).any():
+        raise ValueError(
+            "these values are not finite: gamma is 1, or too near it for this precision, and the "
+            "policy can go on for ever without terminating; lower gamma"
+        )
+    return result
