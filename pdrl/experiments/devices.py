@@ -1,8 +1,14 @@
-"""The devices that runs are spread over."""
+"""The devices and hosts that runs are spread over."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from pdrl.core.module import PyTree
 
 
 def use_cpu_cores(cores: int | None = None) -> None:
@@ -21,3 +27,33 @@ def use_cpu_cores(cores: int | None = None) -> None:
             "call pdrl.use_cpu_cores() first: before pdrl.make, before importing gymnax, and "
             "before making any JAX array"
         ) from None
+
+
+def gather(local: PyTree) -> PyTree:
+    """The arrays of all hosts, end to end, on every host. It waits for them all."""
+    local = jax.tree.map(np.array, local)
+    if jax.process_count() == 1:
+        return local
+    return multihost_utils.process_allgather(local, tiled=True)
+
+
+def largest(*values: float) -> np.ndarray:
+    """The largest of each value over the hosts, so that they all decide alike."""
+    return gather(np.array([values], np.float32)).max(0)
+
+
+def is_leader() -> bool:
+    """Whether this is the host that prints, calls back and keeps the folder."""
+    return jax.process_index() == 0
+
+
+@contextlib.contextmanager
+def together(error: type[Exception]) -> Iterator[None]:
+    """Wait for every host to end the block. If one raises `error`, they all do."""
+    try:
+        yield
+    except error:
+        largest(True)
+        raise
+    if largest(False)[0]:
+        raise error("another host failed, and its output says why")

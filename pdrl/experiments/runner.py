@@ -1,7 +1,8 @@
 """The compiled programs that start, train and evaluate a chunk of runs on all devices."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pdrl.algorithms.base import Algorithm, State
 from pdrl.algorithms.evaluation import evaluate
 from pdrl.core.module import Metrics, all_finite
+from pdrl.exact import diagnostics
+from pdrl.experiments.experiment import Measures, is_interactive
 
 AXIS = "runs"
 NEVER = -1
@@ -30,6 +33,7 @@ class Progress(NamedTuple):
 
     state: State
     totals: Metrics  # sums of the step's metrics since the last evaluation
+    errors: Metrics  # what rounding has added to those sums
     diverged_at: jax.Array  # the iteration at which a run went non-finite, or NEVER
 
 
@@ -42,24 +46,102 @@ def run_keys(seed: Any) -> jax.Array:
     return jax.random.split(jax.random.key(seed), 3)
 
 
+def start_run(algo: Algorithm, keys: jax.Array) -> Progress:
+    """One run before its first step."""
+    state = algo.init(keys[0])
+    metrics = jax.eval_shape(algo.step, keys[1], state)[1]
+    zeros = {name: jnp.zeros(()) for name in metrics}
+    return Progress(state, zeros, zeros, jnp.array(NEVER, jnp.int32))
+
+
+def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: jax.Array) -> Progress:
+    """One run, taken from `span[0]` iterations to `span[1]`."""
+    names = sorted(start.totals)
+
+    def packed(metrics: Metrics) -> jax.Array:
+        return jnp.array([metrics[name] for name in names], float)
+
+    def iterate(i: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        state, total, error, diverged_at = carry
+        # One count for all runs keeps the write into replay a slice update, not a scatter.
+        state = dataclasses.replace(state, iteration=i)
+        state, metrics = algo.step(jax.random.fold_in(keys[1], i), state)
+        values = packed(metrics)
+        # Kahan's sum: a plain one in float32 is off by a percent after a million terms.
+        term = values - error
+        after = total + term
+        return state, after, after - total - term, _flagged(diverged_at, all_finite(values), i + 1)
+
+    carry = (start.state, packed(start.totals), packed(start.errors), start.diverged_at)
+    state, total, error, diverged_at = jax.lax.fori_loop(span[0], span[1], iterate, carry)
+    totals, errors = (dict(zip(names, x, strict=True)) for x in (total, error))
+    return Progress(state, totals, errors, diverged_at)
+
+
+def evaluate_run(
+    measures: Measures, episodes: int, algo: Algorithm, keys: jax.Array, progress: Progress
+) -> tuple[Metrics, jax.Array]:
+    """One run's scores, which are NaN once it has diverged, and the iteration at which it did."""
+    state = progress.state
+    finite = all_finite(state.without_experience())
+    diverged_at = _flagged(progress.diverged_at, finite, state.iteration)
+    scores = dict(diagnostics.for_sweep(algo, state))
+    if is_interactive(algo):
+        key = jax.random.fold_in(keys[2], state.iteration)
+        scores["return"] = evaluate(algo, key, state, episodes).mean()
+    for name, measure in measures.items():
+        if name in scores or name in progress.totals:
+            raise ValueError(f"metrics cannot hold {name!r}, which {algo.name} reports already")
+        scores[name] = jnp.asarray(measure(algo, state), float)
+        if scores[name].shape:
+            raise TypeError(f"metric {name!r} must give one number; got {scores[name].shape}")
+    return {n: jnp.where(diverged_at == NEVER, x, jnp.nan) for n, x in scores.items()}, diverged_at
+
+
 class Runner:
-    """Runs one algorithm for chunks of one size.
+    """Runs one algorithm for chunks of one size, on one host's devices.
 
     Args:
         algo: Gives the static settings, and the leaves that all runs share.
         example: A chunk, for its shapes. Its size must divide by the number of devices.
-        episodes: The episodes in an evaluation.
         devices: Where to run.
+
+    Attributes:
+        template: The shapes of a chunk's `Progress`.
+        training: The traced training program.
     """
 
-    def __init__(self, algo: Algorithm, example: Runs, episodes: int, devices: Sequence[Any]):
-        self.episodes = episodes
+    def __init__(self, algo: Algorithm, example: Runs, devices: Sequence[Any]) -> None:
         self.mesh = Mesh(np.array(devices), (AXIS,))
         self.sharding = NamedSharding(self.mesh, PartitionSpec(AXIS))
         leaves, self.structure = jax.tree.flatten(algo)
         # Arguments and not constants, so that a changed value finds its program in the cache.
         self.shared = jax.device_put(leaves, NamedSharding(self.mesh, PartitionSpec()))
-        self._compile(self.place(example))
+        self.example = self.place(example)
+        self._starting = self._sharded(start_run, 0).trace(self.shared, self.example)
+        self.template = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding),
+            self._starting.out_info,
+        )
+        self.training = self._sharded(train_run, 1, 1).trace(
+            self.shared, self.example, self.template, np.zeros(2, np.int32)
+        )
+
+    def compile(self, measures: Measures, episodes: Collection[int]) -> int:
+        """Compile for evaluations of these sizes, and give the bytes that a device then needs."""
+        # XLA compiles outside the interpreter's lock, so each program overlaps the next's tracing.
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(x.lower().compile) for x in (self.training, self._starting)]
+            for count in episodes:
+                score = self._sharded(functools.partial(evaluate_run, measures, count), 1)
+                jobs.append(
+                    pool.submit(score.lower(self.shared, self.example, self.template).compile)
+                )
+        programs = [job.result() for job in jobs]
+        self._train, self._start, *scorers = programs
+        self._evaluate = dict(zip(episodes, scorers, strict=True))
+        sizes = [program.memory_analysis() for program in programs]
+        return max(s.temp_size_in_bytes for s in sizes) + sizes[0].output_size_in_bytes
 
     def place(self, tree: Any) -> Any:
         """Spread arrays over the devices, along their first axis."""
@@ -73,27 +155,15 @@ class Runner:
         """Take the runs from `first` iterations to `last`. This consumes `progress`."""
         return self._train(self.shared, runs, progress, np.array([first, last], np.int32))
 
-    def evaluate(self, runs: Runs, progress: Progress) -> tuple[Progress, Metrics]:
-        """The runs' scores and their metrics' sums, and the progress with those sums cleared."""
-        light = progress._replace(state=progress.state.without_experience())
-        totals, diverged_at, report = self._evaluate(self.shared, runs, light)
-        return Progress(progress.state, totals, diverged_at), report
-
-    def _compile(self, runs: Runs) -> None:
-        # XLA compiles outside the interpreter's lock, so each program overlaps the next's tracing.
-        with ThreadPoolExecutor() as pool:
-            start = self._sharded(self._start_one, 0).trace(self.shared, runs)
-            progress = jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding),
-                start.out_info,
-            )
-            span = np.zeros(2, np.int32)
-            train = self._sharded(self._train_one, 1, 1).lower(self.shared, runs, progress, span)
-            jobs = [pool.submit(train.compile), pool.submit(start.lower().compile)]
-            light = progress._replace(state=progress.state.without_experience())
-            score = self._sharded(self._evaluate_one, 1).lower(self.shared, runs, light)
-            jobs.append(pool.submit(score.compile))
-        self._train, self._start, self._evaluate = (job.result() for job in jobs)
+    def evaluate(
+        self, runs: Runs, progress: Progress, episodes: int, iterations: int
+    ) -> tuple[Progress, dict[str, np.ndarray]]:
+        """The progress with its sums cleared, and the scores with the means of those sums."""
+        scores, diverged_at = self._evaluate[episodes](self.shared, runs, progress)
+        scores, totals = jax.device_get((scores, progress.totals))
+        cleared = self.place([jax.tree.map(np.zeros_like, totals) for _ in range(2)])
+        means = {name: total / iterations for name, total in totals.items()}
+        return Progress(progress.state, cleared[0], cleared[1], diverged_at), scores | means
 
     def _sharded(self, one_run: Callable[..., Any], batched: int, common: int = 0) -> Any:
         """`one_run(algo, keys, *args)` for a chunk: `batched` arguments, then `common` ones."""
@@ -112,32 +182,6 @@ class Runner:
         )
         return jax.jit(program, donate_argnums=2 if common else ())
 
-    @staticmethod
-    def _start_one(algo: Algorithm, keys: jax.Array) -> Progress:
-        state = algo.init(keys[0])
-        metrics = jax.eval_shape(algo.step, keys[1], state)[1]
-        totals = {name: jnp.zeros(x.shape) for name, x in metrics.items()}
-        return Progress(state, totals, jnp.array(NEVER, jnp.int32))
 
-    @staticmethod
-    def _train_one(algo: Algorithm, keys: jax.Array, start: Progress, span: jax.Array) -> Progress:
-        def iterate(i: jax.Array, progress: Progress) -> Progress:
-            # One count for all runs keeps the write into replay a slice update, not a scatter.
-            state = dataclasses.replace(progress.state, iteration=i)
-            state, metrics = algo.step(jax.random.fold_in(keys[1], i), state)
-            totals = {name: total + metrics[name] for name, total in progress.totals.items()}
-            return Progress(state, totals, _flagged(progress, all_finite(metrics), i + 1))
-
-        return jax.lax.fori_loop(span[0], span[1], iterate, start)
-
-    def _evaluate_one(self, algo: Algorithm, keys: jax.Array, progress: Progress) -> Any:
-        state = progress.state
-        key = jax.random.fold_in(keys[2], state.iteration)
-        diverged_at = _flagged(progress, all_finite(state), state.iteration)
-        score = evaluate(algo, key, state, self.episodes).mean()
-        report = progress.totals | {"return": jnp.where(diverged_at == NEVER, score, jnp.nan)}
-        return jax.tree.map(jnp.zeros_like, progress.totals), diverged_at, report
-
-
-def _flagged(progress: Progress, finite: jax.Array, iteration: jax.Array) -> jax.Array:
-    return jnp.where((progress.diverged_at == NEVER) & ~finite, iteration, progress.diverged_at)
+def _flagged(diverged_at: jax.Array, finite: jax.Array, iteration: jax.Array) -> jax.Array:
+    return jnp.where((diverged_at == NEVER) & ~finite, iteration, diverged_at)

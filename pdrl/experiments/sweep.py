@@ -1,83 +1,106 @@
 """Many seeds and settings in one call."""
 
-import itertools
-import math
-from collections.abc import Mapping, Sequence
+import contextlib
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-import numpy as np
-import xarray as xr
-from rich.console import Console
-from rich.progress import Progress
-
-from pdrl.algorithms.base import Algorithm
-from pdrl.core.settings import as_count
+from pdrl.core.settings import as_real
+from pdrl.experiments import chunks
+from pdrl.experiments.description import describe
+from pdrl.experiments.experiment import (
+    EPISODES,
+    EVALS,
+    Algorithms,
+    Experiment,
+    Grid,
+    Measures,
+    Points,
+)
+from pdrl.experiments.folder import Folder, PathLike, as_path, claim
+from pdrl.experiments.monitor import Event, Monitor
+from pdrl.experiments.pacing import Pacer
+from pdrl.experiments.record import Record
 from pdrl.experiments.result import Result
-from pdrl.experiments.runner import NEVER, Runner, Runs
-
-CPU_RUNS_PER_DEVICE = 16
+from pdrl.experiments.training import Training
 
 
 def sweep(
-    algo: Algorithm,
+    algo: Algorithms,
     seeds: int | Sequence[int] = 1,
-    grid: Mapping[str, Sequence[Any]] | None = None,
+    grid: Grid | None = None,
+    out: PathLike | None = None,
     *,
-    evals: int = 10,
-    episodes: int = 16,
+    points: Points | None = None,
+    evals: int = EVALS,
+    episodes: int | tuple[int, int] = EPISODES,
+    metrics: Measures | None = None,
+    callback: Callable[[Event], Any] | None = None,
+    checkpoint_every: float | None = None,
+    memory: float | None = None,
 ) -> Result:
-    """Train every seed at every point of a grid of real-valued settings."""
-    seeds = list(range(as_count("seeds", seeds))) if np.ndim(seeds) == 0 else list(seeds)
-    grid = dict(grid or {})
-    algo.check_runnable()
-    points = itertools.product(*grid.values())
-    algos = [algo.replace(**dict(zip(grid, point, strict=True))) for point in points]
-    if len({jax.tree.structure(a) for a in algos}) > 1:
-        raise ValueError("grid must hold real-valued settings only")
-    columns = zip(*(jax.tree.leaves(a) for a in algos), strict=True)
-    varied = {
-        i: np.repeat(np.stack(column), len(seeds), axis=0)
-        for i, column in enumerate(columns)
-        if not all(np.array_equal(leaf, column[0]) for leaf in column)
-    }
-    runs = Runs(np.tile(np.array(seeds, np.uint32), len(algos)), varied)
-    total = len(runs.seeds)
-    devices = jax.devices()[:total]
-    per_device = math.ceil(total / len(devices))
-    if devices[0].platform == "cpu":
-        per_device = math.ceil(per_device / math.ceil(per_device / CPU_RUNS_PER_DEVICE))
-    size = per_device * len(devices)
-    chunks = [
-        jax.tree.map(lambda x, at=at: x[np.minimum(np.arange(at, at + size), total - 1)], runs)
-        for at in range(0, total, size)
-    ]
-    runner = Runner(algos[0], chunks[0], as_count("episodes", episodes), devices)
-    evals = as_count("evals", evals)
-    marks = np.unique([math.ceil(algo.num_iterations * (i + 1) / evals) for i in range(evals)])
+    """Train every seed at every point, on all devices.
 
-    finished = []
-    console = Console(stderr=True)
-    with Progress(console=console, disable=not console.is_terminal) as bar:
-        task = bar.add_task(algo.name, total=len(chunks) * algo.num_iterations)
-        for chunk in map(runner.place, chunks):
-            progress, reports = runner.start(chunk), []
-            for first, last in itertools.pairwise([0, *marks]):
-                progress, report = runner.evaluate(
-                    chunk, runner.train(chunk, progress, first, last)
-                )
-                report = jax.device_get(report)
-                reports.append(
-                    {n: x if n == "return" else x / (last - first) for n, x in report.items()}
-                )
-                bar.advance(task, last - first)
-            curves = jax.tree.map(lambda *x: np.stack(x, axis=1), *reports)
-            state = progress.state.without_experience()
-            finished.append(jax.device_get((curves, progress.diverged_at, state)))
-    curves, diverged_at, states = jax.tree.map(lambda *x: np.concatenate(x)[:total], *finished)
-    coords = {**grid, "seed": seeds}
-    shape = [len(values) for values in coords.values()]
-    data = {n: ([*coords, "step"], x.reshape(*shape, -1)) for n, x in curves.items()}
-    data["diverged"] = (list(coords), diverged_at.reshape(shape) != NEVER)
-    steps = marks.astype(np.int64) * algo.steps_per_iteration
-    return Result(xr.Dataset(data, coords | {"step": steps}), algos, states)
+    Args:
+        algo: From `pdrl.make`. A list or dict of several adds the axis "algorithm".
+        seeds: A count, for seeds 0 to n - 1, or a list of integers.
+        grid: An axis for each setting: its values, or a dict from labels to values.
+        out: A folder for results and checkpoints. Calling again with the same one resumes.
+        points: Dicts of settings, which make the one axis "point".
+        evals: The number of evaluations. The last is at the end of training.
+        episodes: In each evaluation; or a pair, for the earlier ones and for the last.
+        metrics: Functions of `(algo, state)` to record at each evaluation, by name.
+        callback: Called on the host with an `Event` for each evaluation of each run.
+        checkpoint_every: Seconds between checkpoints. The default is a minute, or 20 times as
+            long as a save takes if that is more.
+        memory: The bytes that runs may take on each device. The default is a share of what is free.
+    """
+    experiment = Experiment(algo, seeds, grid, points, evals, episodes, metrics)
+    return conduct(experiment, out, callback, checkpoint_every, memory)
+
+
+def conduct(
+    experiment: Experiment,
+    out: PathLike | None = None,
+    callback: Callable[[Event], Any] | None = None,
+    checkpoint_every: float | None = None,
+    memory: float | None = None,
+) -> Result:
+    """Do what remains of an experiment. The arguments are `sweep`'s."""
+    pacer = Pacer(_positive("checkpoint_every", checkpoint_every))
+    room = chunks.Room.measure(_positive("memory", memory))
+    record, monitor = Record(experiment), Monitor(experiment, callback)
+    for group in experiment.groups:  # So that a group that cannot fit is refused now.
+        chunks.plan(group.algo, 1, chunks.state_bytes(group.algo)[0], room)
+    holding = contextlib.nullcontext() if out is None else claim(as_path(out), describe(experiment))
+    with holding as folder:
+        if folder:
+            _restore_finished(folder, record, monitor)
+        for number in range(len(experiment.groups)):
+            training = Training(experiment, number, record, monitor, pacer, folder)
+            if len(training.remaining):
+                with monitor.bar:
+                    training.compile(room)
+                # Outside the bar, which must give the terminal back before a signal ends us.
+                with pacer.deferring_signals(), monitor.bar:
+                    training.run()
+    metrics = record.dataset()
+    if diverged := int(metrics["diverged"].sum()):
+        message = f"{diverged} of {experiment.num_runs} runs diverged; see metrics['diverged']"
+        warnings.warn(message, stacklevel=3)
+    return Result(metrics, experiment.algos.__getitem__, record.state)
+
+
+def _restore_finished(folder: Folder, record: Record, monitor: Monitor) -> None:
+    for part in folder.policies[::-1]:
+        if stored := folder.read(part, part.runs):
+            record.restore(part.runs, stored)
+            record.finish(part.runs, stored)
+            monitor.restored(len(part.runs) * part.iteration)
+    folder.publish(record.dataset())
+
+
+def _positive(name: str, value: float | None) -> float | None:
+    if value is not None and not as_real(name, value) > 0:
+        raise ValueError(f"{name} must be above 0; got {value}")
+    return value

@@ -1,0 +1,208 @@
+"""The `pdrl` command. JAX is imported only once the arguments are read, so that help is instant."""
+
+import argparse
+import ast
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+SEEDS = 8
+WORDS = {"true": True, "false": False, "none": None}
+# A comma that is not inside brackets.
+SEPARATOR = re.compile(r",(?![^(\[]*[)\]])")
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports bad input in one line."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and give its exit status."""
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.print_help()
+        return 0
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"pdrl: {text}", file=sys.stderr)
+            warnings.filterwarnings("ignore", r"\d+ of \d+ runs diverged")  # The table says so.
+            args.command(args)
+    except KeyboardInterrupt:
+        print("pdrl: interrupted", file=sys.stderr)
+        return 130
+    except (ValueError, TypeError, OSError) as error:
+        print(f"pdrl: error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, OSError) else 2
+    return 0
+
+
+def parse_value(text: str) -> Any:
+    """A number, a tuple ("64,64", "64x64" or "(64, 64)"), true, false, none, or else the text."""
+    text = text.strip()
+    if re.fullmatch(r"\d+(x\d+)+|\d+(, *\d+)+", text):
+        return tuple(map(int, re.findall(r"\d+", text)))
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        pass
+    try:
+        return float(text)  # "nan" and "inf", which the setting's own check then judges.
+    except ValueError:
+        return WORDS.get(text.lower(), text)
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="pdrl", description="Reinforcement learning with convergence proofs.")
+    parser.set_defaults(command=None)
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    def command(name: str, function: Any) -> Any:
+        subparser = commands.add_parser(name, help=function.__doc__, description=function.__doc__)
+        subparser.set_defaults(command=function)
+        return subparser.add_argument
+
+    add = command("train", _train)
+    add("algo", metavar="ALGO", help="such as pd-q, or pd-q,dqn to compare several")
+    add("env", metavar="ENV", help="such as CartPole-v1")
+    add("--seeds", metavar="N", default=str(SEEDS), help=f"a count ({SEEDS}), or a list: 3,4,5")
+    add("--steps", metavar="N", help="environment steps in a run (the preset's)")
+    add("--preset", metavar="NAME", help="tuned, general, paper or theory (tuned, if there is one)")
+    repeated = {"action": "append", "default": []}
+    add("--set", metavar="NAME=VALUE", help="a setting or environment parameter", **repeated)
+    add("--grid", metavar="NAME=V1,V2", help="an axis; widths are 32x32,64x64", **repeated)
+    add("--point", metavar="A=V,B=W", help="one of a list of points to try", **repeated)
+    add("--out", metavar="DIR", help="the output folder; the same one resumes (under ./runs)")
+    add("--evals", metavar="N", help="evaluations in a run (10)")
+    add("--episodes", metavar="N", help="in each evaluation, or earlier,last (10,100)")
+    add("--checkpoint-every", metavar="SECONDS", help="(60)")
+    add("--memory", metavar="BYTES", help="for runs on each device (a share of what is free)")
+    add("--distributed", action="store_true", help="join the other hosts of a pod or SLURM job")
+
+    add = command("report", _report)
+    add("folders", metavar="DIR", nargs="+", help="a sweep's folder; several go side by side")
+    add("--metric", metavar="NAME", help="what to report (the return)")
+    add("--out", metavar="DIR", help="where to write (each sweep's own folder)")
+
+    add = command("list", _list)
+    add("algo", metavar="ALGO", nargs="?", help="show this algorithm's settings")
+    add("env", metavar="ENV", nargs="?", default="CartPole-v1", help="on this environment")
+    add("--preset", metavar="NAME", help="in this preset")
+
+    add = command("reproduce", _reproduce)
+    add("name", metavar="NAME", nargs="?", help="leave it out to list them")
+    add("--out", metavar="DIR", default="runs/reproduce", help="for the figure (%(default)s)")
+    add("--quick", action="store_true", help="few seeds and steps, to see that it runs")
+    return parser
+
+
+def _train(args: argparse.Namespace) -> None:
+    """train many seeds and settings, then report on them"""
+    steps = [] if args.steps is None else [f"total_steps={args.steps}"]
+    settings = {n: parse_value(x) for n, x in _pairs("--set", args.set + steps).items()}
+    grid = _pairs("--grid", args.grid)
+    axes = {n: [parse_value(x) for x in SEPARATOR.split(values)] for n, values in grid.items()}
+    points = [
+        {n: parse_value(x) for n, x in _pairs("--point", re.split(r"[, ]+(?=[\w.]+=)", p)).items()}
+        for p in args.point
+    ]
+    if both := settings.keys() & axes.keys():
+        raise ValueError(f"{min(both)} is both set and in the grid")
+    _start_jax(args.distributed)
+
+    import pdrl
+    from pdrl.experiments.devices import is_leader
+    from pdrl.experiments.experiment import Experiment
+    from pdrl.experiments.folder import default_path
+    from pdrl.experiments.sweep import conduct
+
+    def given(*names: str) -> dict[str, Any]:
+        return {n: parse_value(getattr(args, n)) for n in names if getattr(args, n) is not None}
+
+    algos = [pdrl.make(n, args.env, preset=args.preset, **settings) for n in args.algo.split(",")]
+    experiment = Experiment(
+        algos if len(algos) > 1 else algos[0],
+        grid=axes,
+        points=points or None,
+        **given("seeds", "evals", "episodes"),
+    )
+    out = default_path(experiment) if args.out is None else args.out
+    result = conduct(experiment, out, **given("checkpoint_every", "memory"))
+    if is_leader():
+        _present({str(out): result.metrics}, None, None)
+
+
+def _report(args: argparse.Namespace) -> None:
+    """print the table and write the plots of sweeps, finished or not"""
+    from pdrl.experiments.result import load
+
+    _present({name: load(name).metrics for name in args.folders}, args.metric, args.out)
+
+
+def _list(args: argparse.Namespace) -> None:
+    """show the algorithms and environments, or one algorithm's settings"""
+    from pdrl.experiments import listing
+
+    if args.algo is None:
+        listing.catalogue()
+    else:
+        listing.settings(args.algo, args.env, args.preset)
+
+
+def _reproduce(args: argparse.Namespace) -> None:
+    """run one of the papers' experiments"""
+    from pdrl.experiments import reproduce
+
+    if args.name is None:
+        for name, summary in reproduce.names().items():
+            print(f"{name:20} {summary}")
+    else:
+        _start_jax()
+        reproduce.run(args.name, Path(args.out).expanduser(), args.quick)
+
+
+def _present(sweeps: dict[str, Any], metric: str | None, out: str | None) -> None:
+    from rich.console import Console
+
+    from pdrl.experiments import report
+
+    reports = {name: report.Report(metrics, metric) for name, metrics in sweeps.items()}
+    report.show(reports, Console())
+    for folder, names in report.write(reports, out).items():
+        print(f"Wrote {', '.join(names)} in {folder}")
+
+
+def _pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        name = name.replace("-", "_")
+        if not name or not value:
+            raise ValueError(f"{option} takes NAME=VALUE; got {text!r}")
+        if name in pairs:
+            raise ValueError(f"{name} is given twice")
+        pairs[name] = value
+    return pairs
+
+
+def _start_jax(distributed: bool = False) -> None:
+    """Use every core, and keep compiled programs from one command to the next."""
+    import jax
+    import platformdirs
+
+    import pdrl
+
+    pdrl.use_cpu_cores()
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        cache = Path(platformdirs.user_cache_dir("pdrl"), "jax")
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if distributed:
+        jax.distributed.initialize()

@@ -1,0 +1,74 @@
+"""Pytrees as named NumPy arrays, which is how states are kept and stored."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pdrl.core.module import PyTree
+
+Arrays = dict[str, np.ndarray]
+
+
+def flatten(tree: PyTree) -> Arrays:
+    """The leaves of `tree` by path. Empty ones are left out, because Orbax refuses them."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {_name(path): np.asarray(_data(leaf)) for path, leaf in leaves if leaf.size}
+
+
+def unflatten(template: PyTree, arrays: Arrays) -> PyTree:
+    """The inverse of `flatten`. It refuses arrays that are not what `template` describes."""
+
+    def fill(path: Any, like: Any) -> Any:
+        if not like.size:
+            return np.zeros(like.shape, like.dtype)
+        array = arrays.get(_name(path))
+        if array is not None and _is_key(like):
+            array = jax.random.wrap_key_data(array, dtype=like.dtype)
+        if array is None or (array.shape, array.dtype) != (like.shape, like.dtype):
+            found = "missing" if array is None else f"{array.dtype}{list(array.shape)}"
+            raise ValueError(
+                f"the stored {_name(path)} is {found}, and this algorithm needs "
+                f"{like.dtype}{list(like.shape)}"
+            )
+        return array
+
+    return jax.tree.map_with_path(fill, template)
+
+
+def rows(arrays: Arrays, index: Any) -> Arrays:
+    """Some rows of each array."""
+    return {name: array[index] for name, array in arrays.items()}
+
+
+def concatenate(pieces: Sequence[Arrays]) -> Arrays:
+    """Like sets of arrays, end to end."""
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def digest(items: Iterable[Any]) -> str:
+    """A short hash of strings and arrays."""
+    total = hashlib.sha256()
+    for item in items:
+        if isinstance(item, str):
+            total.update(item.encode() + b"\0")
+        else:
+            array = np.asarray(_data(item))
+            total.update(f"{array.dtype}{array.shape}".encode())
+            total.update(array.ravel().view(np.uint8).data)
+    return total.hexdigest()[:16]
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _data(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf

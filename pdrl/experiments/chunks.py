@@ -1,0 +1,107 @@
+"""How many runs to train at once."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+
+from pdrl.algorithms.base import Algorithm
+from pdrl.experiments.devices import largest
+
+CPU_RUNS_PER_DEVICE = 16
+# The host also holds the copies that a checkpoint makes, and the finished runs.
+HOST_SHARE = 0.4
+DEVICE_SHARE = 0.8
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class Layout(NamedTuple):
+    """The shape of a chunk."""
+
+    runs_per_device: int
+    devices: int  # on each host
+    hosts: int
+
+    @property
+    def local_size(self) -> int:
+        """The runs of a chunk on one host."""
+        return self.runs_per_device * self.devices
+
+    @property
+    def size(self) -> int:
+        """The runs of a chunk."""
+        return self.local_size * self.hosts
+
+
+class Room(NamedTuple):
+    """The bytes that a chunk may take on one device, and on all of a host's together."""
+
+    device: float
+    host: float
+
+    @classmethod
+    def measure(cls, memory: float | None) -> "Room":
+        """What is free now on the poorest host. `memory` is the user's limit for a device."""
+        host = HOST_SHARE * _host_memory()
+        stats = [device.memory_stats() for device in jax.local_devices()]
+        free = [DEVICE_SHARE * (s["bytes_limit"] - s["bytes_in_use"]) for s in stats if s]
+        device = memory or min([host, *free])
+        host = memory * len(stats) if memory else host
+        return cls(*(-largest(-device, -host)).tolist())
+
+
+def preferred_runs_per_device(algo: Algorithm) -> float:
+    """The most runs that are worth giving a device at once, memory aside.
+
+    A CPU is fastest on a few runs whose networks stay in its cache. An accelerator wants them all.
+    """
+    return CPU_RUNS_PER_DEVICE if jax.local_devices()[0].platform == "cpu" else math.inf
+
+
+def plan(
+    algo: Algorithm, runs: int, run_bytes: float, room: Room, recorded: Layout | None = None
+) -> Layout:
+    """Equal chunks that fit. On the same devices, those `recorded` earlier, if they do."""
+    if run_bytes > min(room):
+        raise ValueError(_too_large(algo, run_bytes, min(room)))
+    hosts = jax.process_count()
+    devices = min(jax.local_device_count(), math.ceil(runs / hosts), int(room.host // run_bytes))
+    fits = int(min(room.device, room.host / devices) // run_bytes)
+    if recorded and recorded[1:] == (devices, hosts) and recorded.runs_per_device <= fits:
+        return recorded
+    share = math.ceil(runs / (devices * hosts))
+    chunks = math.ceil(share / min(fits, preferred_runs_per_device(algo)))
+    return Layout(math.ceil(share / chunks), devices, hosts)
+
+
+def state_bytes(algo: Algorithm) -> tuple[int, int]:
+    """The size of one run's state, and of its experience alone."""
+    state = jax.eval_shape(algo.init, jax.random.key(0))
+    return _bytes(state), _bytes(state.experience)
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _host_memory() -> float:
+    # Inside a container, the system's figure is the whole machine's.
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
+    return min(psutil.virtual_memory().available, math.inf if limit == "max" else int(limit))
+
+
+def _too_large(algo: Algorithm, needed: float, room: float) -> str:
+    state, experience = state_bytes(algo)
+    causes = {
+        ("buffer_size", "num_envs"): experience,
+        ("hidden",): state - experience,
+        ("batch_size", "num_envs", "hidden"): needed - state,
+    }
+    names = max(causes, key=causes.__getitem__)
+    advice = " or ".join(f"{n} (now {algo.settings[n]})" for n in names if algo.settings.get(n))
+    return (
+        f"one run of {algo.name} needs {needed / 1e9:.3g} GB, and there is room for "
+        f"{room / 1e9:.3g} GB; lower {advice or 'its size'}"
+    )
