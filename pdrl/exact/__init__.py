@@ -7,6 +7,7 @@ from pdrl.envs.generators import garnet, slippery_grid
 from pdrl.envs.markov import iid, sampling_distribution, stationary_distribution
 from pdrl.envs.mdp import FiniteMDP, as_mdp
 from pdrl.exact import diagnostics
+from pdrl.exact.classics import classic_network
 from pdrl.exact.errors import (
     bellman_residual,
     bellman_residual_gradient,
@@ -16,20 +17,25 @@ from pdrl.exact.errors import (
     residuals,
     value_error,
 )
+from pdrl.exact.oracle import Oracle
 from pdrl.exact.policies import (
     discounted_distribution,
     expected_return,
     optimality_gap,
     policy_gradient,
 )
+from pdrl.exact.sampling import Sampler
 from pdrl.exact.values import fixed_point, optimal_q, policy_q, soft_q
 
 __all__ = [
     "FiniteMDP",
+    "Oracle",
+    "Sampler",
     "as_mdp",
     "bellman_residual",
     "bellman_residual_gradient",
     "best_dual",
+    "classic_network",
     "diagnostics",
     "discounted_distribution",
     "expected_return",

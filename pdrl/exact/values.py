@@ -62,7 +62,7 @@ def accumulate(mdp: FiniteMDP, gamma: Real, policy: jax.Array, rewards: jax.Arra
 @compiled
 def solve(mdp: FiniteMDP, gamma: Real, operator: Operator) -> jax.Array:
     """`fixed_point` with no checks, and NaN where there is none."""
-    # At gamma = 1 policy iteration must start from a policy that terminates. If any does, this does.
+    # At gamma = 1 the first policy must terminate, and the uniform one does if any does.
     first = accumulate(mdp, gamma, jnp.asarray(as_policy("policy", mdp, None)), mdp.mean_rewards)
     eps = jnp.finfo(first.dtype).eps
 

@@ -19,6 +19,7 @@ from pdrl.core.projection import norm, squared_norm
 from pdrl.core.settings import Configured, Real, function, part, real
 from pdrl.core.shapes import blaming, call_checked
 from pdrl.core.transition import Transition, checked
+from pdrl.learners import oracles
 from pdrl.learners.descent import (
     Optimizer,
     descend,
@@ -37,7 +38,7 @@ class SaddlePointState(Module):
     primal: Any
     dual: Any
     primal_optimizer: optax.OptState
-    dual_optimizer: optax.OptState
+    dual_optimizer: optax.OptState | None
     count: jax.Array
 
 
@@ -50,7 +51,7 @@ class SaddlePoint(Configured):
     Attributes:
         operator: Defines V: `Optimality`, `Evaluation`, `Soft` or your own.
         primal_lr: The step size alpha.
-        dual_lr: The step size beta.
+        dual_lr: The step size beta. Leave it out with an oracle.
         optimizer: A function from a rate to an optax optimiser, such as `optax.adam`.
         correction: 0 is the paper's update (GTD2 if linear) and 1 is gradient correction (TDC).
         dual_penalty: The weight of an L2 penalty on the dual's last linear layer, or on all of a
@@ -60,11 +61,13 @@ class SaddlePoint(Configured):
         primal_radius: Project all the primal's weights onto the ball of this radius.
         dual_radius: The same for the dual.
         trace_decay: Lambda, for batches with a time axis. 0 gives one-step residuals.
+        oracle: Gives mu in place of a learned dual, as in the paper's equation (4.5). It maps an
+            `OracleQuery` to one residual for each transition.
     """
 
     operator: Operator = part(("backup",))
     primal_lr: Real = real()
-    dual_lr: Real = real()
+    dual_lr: Real | None = real(None)
     optimizer: Optimizer = optimizer_setting(optax.sgd)
     correction: Real = real(0.0, high=1.0)
     dual_penalty: Real = real(0.0)
@@ -73,6 +76,7 @@ class SaddlePoint(Configured):
     primal_radius: Real | None = real(None, positive=True)
     dual_radius: Real | None = real(None, positive=True)
     trace_decay: Real = real(0.0, high=1.0)
+    oracle: Any = function(None)
 
     # The power of the reward's unit in each metric, with which algorithms undo reward scaling.
     metric_units: ClassVar[dict[str, int]] = {
@@ -83,12 +87,30 @@ class SaddlePoint(Configured):
         "dual_grad_norm": 2,
     }
 
-    def init(self, primal: Any, dual: Any) -> SaddlePointState:
-        """The first state, from two equinox modules that map an observation to action values."""
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.oracle is None:
+            if self.dual_lr is None:
+                raise TypeError("SaddlePoint needs dual_lr, or an oracle in place of the dual")
+            return
+        for name in ("dual_lr", "dual_penalty", "dual_schedule", "dual_radius", "trace_decay"):
+            value = getattr(self, name)
+            if not isinstance(value, jax.core.Tracer) and value:
+                raise ValueError(f"{name} belongs to a learned dual, which oracle= replaces")
+        self.operator = oracles.told_the_scale(self.operator)
+
+    def init(self, primal: Any, dual: Any = None) -> SaddlePointState:
+        """The first state, from two equinox modules that map an observation to action values.
+
+        With an oracle, `dual` is not used.
+        """
+        dual = dual if self.oracle is None else None
         if isinstance(dual, Head) and not hasattr(primal, "readout"):
             raise TypeError("a Head as dual needs a primal with `features` and `readout` methods")
         primal, primal_optimizer = start("primal", self.optimizer, self.primal_lr, primal)
-        dual, dual_optimizer = start("dual", self.optimizer, self.dual_lr, dual)
+        dual_optimizer = None
+        if self.oracle is None:
+            dual, dual_optimizer = start("dual", self.optimizer, self.dual_lr, dual)
         count = jnp.zeros((), jnp.int32)
         return SaddlePointState(primal, dual, primal_optimizer, dual_optimizer, count)
 
@@ -110,20 +132,20 @@ class SaddlePoint(Configured):
             state.primal_optimizer,
             self.primal_radius,
         )
-        dual, dual_optimizer = descend(
-            "dual",
-            self.optimizer,
-            scheduled(self.dual_lr, self.dual_schedule, state.count),
-            state.dual,
-            dual_gradient,
-            state.dual_optimizer,
-            self.dual_radius,
-        )
+        metrics["primal_grad_norm"] = norm(primal_gradient)
+        dual, dual_optimizer = None, None
+        if self.oracle is None:
+            dual, dual_optimizer = descend(
+                "dual",
+                self.optimizer,
+                scheduled(self.dual_lr, self.dual_schedule, state.count),
+                state.dual,
+                dual_gradient,
+                state.dual_optimizer,
+                self.dual_radius,
+            )
+            metrics["dual_grad_norm"] = norm(dual_gradient)
         count = optax.safe_increment(state.count)
-        metrics |= {
-            "primal_grad_norm": norm(primal_gradient),
-            "dual_grad_norm": norm(dual_gradient),
-        }
         return SaddlePointState(primal, dual, primal_optimizer, dual_optimizer, count), metrics
 
     def _surrogate(
@@ -131,9 +153,15 @@ class SaddlePoint(Configured):
     ) -> tuple[jax.Array, Metrics]:
         """A scalar whose gradients are the two update directions, from one backward pass."""
         primal, dual = networks
-        q, mu = _values_and_residuals(primal, dual, batch)
+        if self.oracle is None:
+            q, mu = _values_and_residuals(primal, dual, batch)
+        else:
+            key, oracle_key = jax.random.split(key)
+            q = bellman.taken(bellman.outputs("primal", primal, batch, batch.obs), batch)
         next_value = bellman.next_values(self.operator, key, "primal", primal, batch)
         target = bellman.targets(batch, next_value, self.trace_decay)
+        if self.oracle is not None:
+            mu = oracles.ask(self.oracle, oracle_key, self.operator, primal, batch, q - target)
         error = stop_gradient(q - target) - mu
         primal_term = stop_gradient(mu + self.correction * error) * q - stop_gradient(mu) * target
         penalty = self.dual_penalty * squared_norm(_output_layer(dual))

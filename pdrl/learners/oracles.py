@@ -1,0 +1,102 @@
+"""Oracles, which stand in for the saddle-point learner's dual."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import Wrapped, unwrap
+from pdrl.core.operators import Operator, Optimality, Rescaled
+from pdrl.core.settings import Configured, Real, function, real
+from pdrl.core.shapes import check_shape
+from pdrl.core.transition import Transition
+
+
+class OracleQuery(NamedTuple):
+    """What an oracle is given. All values are in the environment's reward units.
+
+    Attributes:
+        key: For the oracle's own use.
+        operator: The learner's operator.
+        q: The primal. Like `batch.obs`, its inputs are normalised if an algorithm does that.
+        batch: The transitions whose residuals are wanted.
+        td_error: Q(s, a) - r - discount * V(s') for each. Its mean given (s, a) is the residual.
+    """
+
+    key: jax.Array
+    operator: Operator
+    q: Callable[..., jax.Array]
+    batch: Transition
+    td_error: jax.Array
+
+
+class LeastSquaresOracle(Configured):
+    """A ridge regression of the batch's TD errors on fixed features.
+
+    Each transition gets the fit to all the others. A fit that included it would follow the noise
+    in its own next state, and bring part of the double-sampling bias back.
+
+    Attributes:
+        features: A function of the observation, as `Linear` takes.
+        ridge: The weight of the squared length of the weights, against the sum of squared errors.
+    """
+
+    features: Any = function()
+    ridge: Real = real(0.01, positive=True)
+
+    def __call__(self, query: OracleQuery) -> jax.Array:
+        errors = query.td_error.ravel()
+        if errors.size < 2:
+            raise ValueError("LeastSquaresOracle needs a batch of at least 2 transitions")
+        design = self._design(query).reshape(errors.size, -1)
+        # QR, because the normal equations would square the condition number.
+        padded = jnp.concatenate([design, jnp.sqrt(self.ridge) * jnp.eye(design.shape[1])])
+        basis = jnp.linalg.qr(padded)[0][: errors.size]
+        leverage = jnp.sum(basis**2, axis=1)
+        others = basis @ (errors @ basis) - leverage * errors
+        # Below the floor both parts are rounding error: no other transition says anything here.
+        return (others / jnp.maximum(1 - leverage, 1e-4)).reshape(query.td_error.shape)
+
+    def _design(self, query: OracleQuery) -> jax.Array:
+        def row(obs: Any, action: jax.Array) -> jax.Array:
+            if query.batch.continuous:
+                return jnp.asarray(self.features(obs, action), float)
+            features = jnp.asarray(self.features(obs), float)
+            chosen = jax.nn.one_hot(action, query.q(obs).size)
+            if features.ndim == 1:
+                return jnp.outer(chosen, features)
+            check_shape("the output of features", features, (chosen.size, None))
+            return chosen @ features
+
+        return query.batch.each(row)(query.batch.obs, query.batch.action)
+
+
+def ask(
+    oracle: Any, key: jax.Array, operator: Any, primal: Any, batch: Transition, td_error: jax.Array
+) -> jax.Array:
+    """The oracle's residuals, with an algorithm's reward scaling undone for it and then redone."""
+    primal, td_error = jax.lax.stop_gradient((primal, td_error))
+    operator, scale = (
+        (operator.inner, operator.scale) if isinstance(operator, Rescaled) else (operator, 1.0)
+    )
+    query = OracleQuery(
+        key,
+        unwrap(operator),
+        lambda *inputs: primal(*inputs) / scale,
+        batch._replace(reward=batch.reward / scale),
+        td_error / scale,
+    )
+    residuals = jnp.asarray(oracle(query))
+    check_shape("the output of oracle", residuals, td_error.shape)
+    return scale * residuals
+
+
+def told_the_scale(operator: Any) -> Any:
+    """`operator` in a form that an algorithm will put inside `Rescaled`, where `ask` finds it.
+
+    Algorithms leave a bare `Optimality` alone, since a maximum does not care about units.
+    """
+    if not isinstance(operator, Optimality):
+        return operator
+    return Wrapped(operator, (), jax.tree.structure(jax.tree.map(lambda _: None, operator)))
