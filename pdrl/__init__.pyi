@@ -1,3 +1,4 @@
+from . import exact as exact
 from .algorithms.base import Algorithm as Algorithm
 from .algorithms.catalogue import make as make
 from .algorithms.evaluation import evaluate as evaluate
@@ -10,6 +11,7 @@ from .core.schedules import PolynomialDecay as PolynomialDecay
 from .core.transition import Transition as Transition
 from .experiments.devices import use_cpu_cores as use_cpu_cores
 from .experiments.result import Result as Result
+from .experiments.result import load as load
 from .experiments.sweep import sweep as sweep
 from .learners.saddle_point import SaddlePoint as SaddlePoint
 from .learners.td import TD as TD

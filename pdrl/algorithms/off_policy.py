@@ -10,7 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from pdrl.algorithms.base import MAX_ITERATIONS, Algorithm, State
-from pdrl.algorithms.value_networks import NETWORKS, build_network, wants_raw_observations
+from pdrl.algorithms.value_networks import (
+    NETWORKS,
+    build_network,
+    check_kinds,
+    wants_raw_observations,
+)
 from pdrl.core.module import Metrics, PyTree, compiled, select, unwrap
 from pdrl.core.operators import Operator, Optimality, Rescaled, draw
 from pdrl.core.schedules import LinearDecay
@@ -97,6 +102,7 @@ class OffPolicy(Algorithm):
                 f"each be at most {MAX_ITERATIONS:,}"
             )
         self.task.check_bins(self.action_bins)
+        check_kinds(self)
 
     @abc.abstractmethod
     def _default_operator(self) -> Operator:

@@ -37,12 +37,17 @@ def build_network(algo: "OffPolicy", kind: Any, key: jax.Array, output_scale: fl
         return Linear(flatten, observations.size, actions)
     if observations.num_states is not None:
         return Tabular(observations.num_states, actions)
-    if kind == "basis":
-        return Linear(FourierFeatures(flatten, FOURIER_SIZE), FOURIER_SIZE + 1, actions)
-    raise ValueError(
-        f"a 'tabular' network needs an observation that is one integer, and {algo.task.label} "
-        f"shows {observations.template}; use 'mlp', 'linear' or 'basis'"
-    )
+    return Linear(FourierFeatures(flatten, FOURIER_SIZE), FOURIER_SIZE + 1, actions)
+
+
+def check_kinds(algo: "OffPolicy") -> None:
+    """Refuse a table for observations that cannot index one."""
+    for name in ("network", "dual_network"):
+        if getattr(algo, name, None) == "tabular" and algo.task.observations.num_states is None:
+            raise ValueError(
+                f"{name}='tabular' needs an observation that is one integer, which "
+                f"{algo.task.label}'s is not; use 'mlp', 'linear' or 'basis'"
+            )
 
 
 def wants_raw_observations(network: Any) -> bool:

@@ -76,6 +76,18 @@ def strongly_typed(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.lax.convert_element_type(x, jnp.asarray(x).dtype), tree)
 
 
+def stored(x: jax.Array) -> jax.Array:
+    """`x`, computed once into memory, where XLA on a CPU would compute it anew at every use.
+
+    It fuses across a plain barrier, but not across a branch that it cannot predict.
+    """
+
+    def fenced(x: jax.Array) -> jax.Array:
+        return jax.lax.cond(jax.lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, x)
+
+    return jax.lax.platform_dependent(x, cpu=fenced, default=lambda x: x)
+
+
 def select(condition: jax.Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     """One of two like pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

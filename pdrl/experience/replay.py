@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pdrl.core.module import Module, PyTree
+from pdrl.core.module import Module, PyTree, stored
 
 
 class Replay(Module):
@@ -43,7 +43,8 @@ class Replay(Module):
         filled = jnp.clip(written, 1, self._slots) * self.width
         # One draw, where randint takes two. The bias of the remainder is at most filled / 2^32.
         index = jax.random.bits(key, (size,), jnp.uint32) % filled.astype(jnp.uint32)
-        rows = self.words.at[index].get(mode="promise_in_bounds")
+        # Unless it is stored, XLA takes the remainder anew for every word of a row.
+        rows = self.words.at[stored(index)].get(mode="promise_in_bounds")
         leaves, start = [], 0
         for field in self.fields:
             leaves.append(_unpack(rows[:, start : start + _word_count(field)], field))
