@@ -169,7 +169,8 @@ class ActorCritic(WithCritic):
 
     def _target_update(
         self, state: ActorCriticState, keys: jax.Array
-    ) -> tuple[ActorCriticState, tuple[Rollout, Metrics]]:
+    ) -> tuple[ActorCriticState, Any]:
+        """One rollout and one fit of the critic. It also gives the rollout and the metrics."""
         restart_key, roll_key, action_key, fit_key = keys
         chains = state.experience
         if self.restart:
@@ -190,9 +191,10 @@ class ActorCritic(WithCritic):
         state = dataclasses.replace(state, experience=chains, scaling=scaling)
         batch = self._batch(state, rollout)
         if batch.continuous or self.sampled:
-            action_keys = jax.random.split(action_key, batch.reward.shape)
-            next_action = batch.each(state.actor.sample)(action_keys, batch.next_obs)
-            batch = batch._replace(next_action=next_action)
+            policy = state.actor.distribution(batch.next_obs, batch.reward.shape)
+            noise = jax.random.normal(action_key, batch.action.shape)
+            draw = batch.each(type(policy).draw)(policy, noise)
+            batch = batch._replace(next_action=_critic_action(state.actor, draw))
         critic, metrics = self._improve_critic(
             fit_key, state.learner, state.actor, batch, state.iteration
         )
@@ -202,8 +204,7 @@ class ActorCritic(WithCritic):
     def _batch(self, state: ActorCriticState, rollout: Rollout) -> Transition:
         """A rollout as the networks see it. The actor, too, is shown normalised observations."""
         batch = state.scaling.transition(rollout.transition(self.gamma))
-        action = state.actor.box.squash(batch.action) if batch.continuous else batch.action
-        return batch._replace(action=action, raw_next_obs=None)
+        return batch._replace(action=_critic_action(state.actor, batch.action), raw_next_obs=None)
 
     def _actor_learner(self, critic: Any) -> NormalisedActor:
         return NormalisedActor(
@@ -227,3 +228,7 @@ class ActorCritic(WithCritic):
                 f"{total:,} environment steps"
             )
         return dataclasses.replace(algo, total_steps=total)
+
+
+def _critic_action(actor: Any, draw: jax.Array) -> jax.Array:
+    return actor.box.squash(draw) if hasattr(actor, "box") else draw

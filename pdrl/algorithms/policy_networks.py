@@ -31,6 +31,11 @@ class Shaped(Module):
     def __call__(self, obs: PyTree) -> jax.Array:
         return self.network(obs).reshape(self.shape)
 
+    def batched(self, obs: PyTree) -> tuple[jax.Array, jax.Array]:
+        """As `MLP.batched`."""
+        outputs, features = self.network.batched(obs)
+        return outputs.reshape(-1, *self.shape), features
+
 
 def build_policy(
     task: Task,

@@ -12,7 +12,7 @@ from pdrl.core.module import Metrics, Module, PyTree, compiled
 from pdrl.core.operators import pick
 from pdrl.core.projection import norm
 from pdrl.core.settings import Configured, Real, count, flag, function, real
-from pdrl.core.shapes import call_checked, check_shape
+from pdrl.core.shapes import call_each, check_shape
 from pdrl.core.transition import Transition, checked
 from pdrl.learners.descent import start
 from pdrl.networks.policies import Categorical, SquashedNormal
@@ -88,11 +88,19 @@ class NormalisedActor(Configured):
         weights = jnp.ones_like(batch.reward) if weights is None else weights
         check_shape("draws", draws, batch.action.shape)
         check_shape("weights", weights, batch.reward.shape)
-        shape = draws.shape[batch.reward.ndim :]
-        noise = jax.random.normal(key, (*weights.shape, max(self.fresh_actions, 1), *shape))
+        obs, draws, weights = jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[batch.reward.ndim :]), (batch.obs, draws, weights)
+        )
+        noise = jax.random.normal(key, (max(self.fresh_actions, 1), *draws.shape))
 
         def objective(actor: Any) -> tuple[jax.Array, jax.Array]:
-            score, entropy = batch.each(lambda *x: self._terms(actor, *x))(batch.obs, draws, noise)
+            """A scalar whose gradient is d."""
+            policy = actor.distribution(obs, weights.shape)
+            if isinstance(policy, Categorical):
+                score = self._discrete(policy, obs, draws)
+            else:
+                score = self._continuous(policy, obs, draws, noise)
+            entropy = _over_actions(type(policy).entropy, policy, noise).mean(0)
             return jnp.mean(weights * (score + self.entropy_bonus * entropy)), entropy.mean()
 
         gradient, entropy = eqx.filter_grad(objective, has_aux=True)(state.actor)
@@ -104,43 +112,42 @@ class NormalisedActor(Configured):
         )
         return after, {"actor_grad_norm": size, "actor_step": norm(step), "entropy": entropy}
 
-    def _terms(
-        self, actor: Any, obs: PyTree, draw: jax.Array, noise: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """At one state: a scalar whose gradient is its term of d, and the entropy."""
-        policy = actor.distribution(obs)
-        if isinstance(policy, Categorical):
-            return self._discrete(policy, obs, draw), policy.entropy(noise[0])
-        check_shape("an action in the batch", draw, policy.noise_shape)
-        return self._continuous(policy, obs, draw, noise), jax.vmap(policy.entropy)(noise).mean()
-
     def _discrete(self, policy: Categorical, obs: PyTree, action: jax.Array) -> jax.Array:
         probabilities = jnp.exp(policy.log_probabilities)
-        q = call_checked("critic", self.critic, probabilities.shape, obs)
+        q = call_each("critic", self.critic, probabilities.shape[1:], action.shape, obs)
         if self.baseline or self.fresh_actions:
             # The first difference makes equal values cancel exactly. Otherwise their rounding
             # error would be normalised into a step of full length.
-            q = q - q[0]
-            q = stop_gradient(q - probabilities @ q)
+            q = q - q[:, :1]
+            q = stop_gradient(q - jnp.sum(probabilities * q, 1, keepdims=True))
         if self.fresh_actions:
-            return probabilities @ q
+            return jnp.sum(probabilities * q, 1)
         return policy.log_probability(action) * pick(q, action)
 
     def _continuous(
-        self, policy: SquashedNormal, obs: PyTree, draw: jax.Array, noise: jax.Array
+        self, policy: SquashedNormal, obs: PyTree, taken: jax.Array, noise: jax.Array
     ) -> jax.Array:
-        def value(draw: jax.Array) -> jax.Array:
-            return call_checked("critic", self.critic, (), obs, policy.box.squash(draw))
+        def values(draws: jax.Array) -> jax.Array:
+            states = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(draws), *x.shape)), obs)
+            actions = policy.box.squash(draws)
+            return call_each("critic", self.critic, (), draws.shape[:2], states, actions)
 
-        draws = stop_gradient(jax.vmap(policy.draw)(noise) if self.fresh_actions else draw[None])
-        q = jax.vmap(value)(draws)
+        check_shape("batch.action, with its leading axes joined,", taken, policy.mean.shape)
+        draws = stop_gradient(policy.draw(noise) if self.fresh_actions else taken[None])
+        q = values(draws)
         if self.baseline and len(q) > 1:
             # A baseline must not depend on its own action, so each is the mean of the others.
             q = q - q[0]
-            q = (q - q.mean()) * len(q) / (len(q) - 1)
+            q = (q - q.mean(0)) * len(q) / (len(q) - 1)
         elif self.baseline:
-            q = q - value(policy.mode)
-        return jnp.mean(jax.vmap(policy.log_probability)(draws) * stop_gradient(q))
+            q = q - values(policy.mode[None])
+        log_probability = _over_actions(SquashedNormal.log_probability, policy, draws)
+        return jnp.mean(log_probability * stop_gradient(q), 0)
+
+
+def _over_actions(method: Any, policy: Any, inputs: jax.Array) -> jax.Array:
+    """A method of one state's distribution, for inputs with the axes (action, state)."""
+    return jax.vmap(jax.vmap(method), (None, 0))(policy, inputs)
 
 
 def _direction(gradient: PyTree) -> tuple[PyTree, jax.Array]:

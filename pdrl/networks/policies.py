@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from pdrl.core.module import Module, PyTree, wrap
 from pdrl.core.operators import pick
-from pdrl.core.shapes import call_checked
+from pdrl.core.shapes import call_checked, call_each
 from pdrl.networks.box import Box
 
 # Keeps the score bounded, as the theorem assumes, and exp from overflowing.
@@ -103,9 +103,9 @@ class SoftmaxPolicy(Module):
     def __call__(self, obs: PyTree) -> jax.Array:
         return jnp.exp(self.distribution(obs).log_probabilities)
 
-    def distribution(self, obs: PyTree) -> Categorical:
-        """The distribution of the action at one observation."""
-        return Categorical(jax.nn.log_softmax(call_checked("actor", self.logits, (None,), obs)))
+    def distribution(self, obs: PyTree, leading: tuple[int, ...] = ()) -> Categorical:
+        """The action's distribution at one observation, or stacked along a batch's leading axes."""
+        return Categorical(jax.nn.log_softmax(_call("actor", self.logits, (None,), leading, obs)))
 
     def sample(self, key: jax.Array, obs: PyTree) -> jax.Array:
         """A random action."""
@@ -132,14 +132,22 @@ class GaussianPolicy(Module):
     def __call__(self, obs: PyTree) -> jax.Array:
         return self.box.squash(self.distribution(obs).mode)
 
-    def distribution(self, obs: PyTree) -> SquashedNormal:
-        """The distribution of the draw at one observation."""
-        shape = self.box.low.shape or jax.eval_shape(self.mean.__call__, obs).shape
-        mean = call_checked("actor (its mean)", self.mean, shape, obs)
-        log_std = call_checked("actor (its log_std)", self.log_std, shape, obs)
-        return SquashedNormal(mean, jnp.clip(log_std, *LOG_STD_RANGE), self.box)
+    def distribution(self, obs: PyTree, leading: tuple[int, ...] = ()) -> SquashedNormal:
+        """The draw's distribution at one observation, or stacked along a batch's leading axes."""
+        # One pair of bounds for all dimensions leaves the mean to tell the action's shape.
+        mean = _call("actor (its mean)", self.mean, self.box.low.shape or (...,), leading, obs)
+        shape = mean.shape[len(leading) :]
+        log_std = _call("actor (its log_std)", self.log_std, shape, leading, obs)
+        box = jax.tree.map(lambda x: jnp.broadcast_to(x, mean.shape), self.box)
+        return SquashedNormal(mean, jnp.clip(log_std, *LOG_STD_RANGE), box)
 
     def sample(self, key: jax.Array, obs: PyTree) -> jax.Array:
         """A random action."""
         distribution = self.distribution(obs)
         return self.box.squash(distribution.draw(jax.random.normal(key, distribution.noise_shape)))
+
+
+def _call(part: str, network: Any, shape: Any, leading: tuple[int, ...], obs: PyTree) -> jax.Array:
+    if leading:
+        return call_each(part, network, shape, leading, obs)
+    return call_checked(part, network, shape, obs)

@@ -1,6 +1,5 @@
 """The actor-critic paper's critic."""
 
-import itertools
 from collections.abc import Callable, Sequence
 
 import equinox as eqx
@@ -13,7 +12,7 @@ from pdrl.networks.encoding import Flatten
 
 
 class ScaledMLP(Module):
-    """Q = b . x, where x starts as (s, a, 1) and each layer makes it relu(x W) / sqrt(width).
+    """Q = b . x, where x starts as (s, a, 1) and each layer makes it relu(W x) / sqrt(width).
 
     Each W starts standard normal. b is uniform in (-1, 1) and gets no gradient.
 
@@ -46,7 +45,7 @@ class ScaledMLP(Module):
         first = as_count("inputs", inputs) + (self.actions or 0) + 1
         widths = [first, *(as_count("hidden", width) for width in hidden)]
         *keys, output_key = jax.random.split(key, len(widths))
-        self.weights = tuple(map(jax.random.normal, keys, itertools.pairwise(widths)))
+        self.weights = tuple(map(jax.random.normal, keys, zip(widths[1:], widths, strict=False)))
         self.output = jax.random.uniform(output_key, widths[-1:], minval=-1)
         self.flatten = flatten
 
@@ -59,5 +58,5 @@ class ScaledMLP(Module):
     def _value(self, x: jax.Array) -> jax.Array:
         x = jnp.append(x, 1)
         for weight in self.weights:
-            x = jax.nn.relu(x @ weight) / weight.shape[1] ** 0.5
+            x = jax.nn.relu(weight @ x) / len(weight) ** 0.5
         return x @ jax.lax.stop_gradient(self.output)
