@@ -1,5 +1,6 @@
 """A linear-quadratic regulator, whose optimum the Riccati equation gives."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnax
@@ -105,6 +106,35 @@ class LQR(environment.Environment):
         steps = int(params.max_steps_in_episode)
         (value, constant), (gain, curvature) = jax.lax.scan(back, end, length=steps, reverse=True)
         return Riccati(gain, curvature, constant + jnp.trace(value) * params.start**2 / 3)
+
+    def excess_cost(
+        self,
+        params: LQRParams,
+        policy: Callable[[jax.Array, jax.Array], jax.Array],
+        key: jax.Array,
+        episodes: int = 64,
+        gamma: float = 1.0,
+    ) -> jax.Array:
+        """An unbiased estimate of the cost of `policy(key, obs)` minus the optimal cost.
+
+        It adds up what each action costs over the best one. That has the same mean as the
+        difference of returns, but its noise shrinks along with it.
+        """
+        best = self.riccati(params, gamma)
+
+        def advance(state: LQRState, inputs: tuple[jax.Array, ...]) -> tuple[LQRState, jax.Array]:
+            (action_key, env_key), gain, curvature = inputs
+            u = jnp.clip(policy(action_key, state.x), -params.max_action, params.max_action)
+            error = u + gain @ state.x
+            extra = gamma**state.time * (error @ curvature @ error)
+            return self.step_env(env_key, state, u, params)[1], extra
+
+        def episode(key: jax.Array) -> jax.Array:
+            start_key, key = jax.random.split(key)
+            inputs = jax.random.split(key, (len(best.gain), 2)), best.gain, best.curvature
+            return jax.lax.scan(advance, self.reset_env(start_key, params)[1], inputs)[1].sum()
+
+        return jax.vmap(episode)(jax.random.split(key, episodes)).mean()
 
 
 gymnax.register(NAME, LQR)
