@@ -96,9 +96,11 @@ class WithCritic(Algorithm):
             raise ValueError("hidden needs at least one width with critic_network='scaled'")
 
     def replace(self, **settings: Any) -> Self:
-        # The learner decides which other names exist, so it goes first.
-        learner = settings.pop("critic_learner", self.critic_learner)
-        return super(WithCritic, self._changed({"critic_learner": learner})).replace(**settings)
+        algo = self
+        for name in ("critic_learner", "projection"):  # These decide which other names exist.
+            if name in settings:
+                algo = Algorithm.replace(algo, **{name: settings.pop(name)})
+        return Algorithm.replace(algo, **settings)
 
     def _unused_settings(self) -> dict[str, str]:
         unused = {
@@ -107,6 +109,8 @@ class WithCritic(Algorithm):
             for name in names
             if learner != self.critic_learner
         }
+        if not self.projection:
+            unused.setdefault("critic_radius", "projection is off")
         return unused | super()._unused_settings()
 
     def _first_critic(self, key: jax.Array, actor: Any) -> Any:
