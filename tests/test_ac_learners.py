@@ -39,7 +39,9 @@ def gaussian(mean, log_std, *bounds):
 def gradient(learner, policy, batch, **more):
     """d, from the step's direction and the length that it reports. The box's entries are 0."""
     state, metrics = learner.step(KEY, learner.init(policy), batch, **more)
-    moved = jax.tree.map(jnp.subtract, *(eqx.filter(p, eqx.is_inexact_array) for p in (state.actor, policy)))
+    moved = jax.tree.map(
+        jnp.subtract, *(eqx.filter(p, eqx.is_inexact_array) for p in (state.actor, policy))
+    )
     step = np.concatenate([np.ravel(x) for x in jax.tree.leaves(moved)])
     return step / learner.lr * metrics["actor_grad_norm"]
 
@@ -93,7 +95,13 @@ def test_a_users_network_is_projected_layer_by_layer(fresh):
         return eqx.nn.MLP(2, 1, 8, 2, activation=lambda x: jnp.tanh(x), key=key)
 
     learner = FittedCritic(
-        ONE_ACTION, 20, 0.1, optimizer=optax.adam, radius=0.05, average=False, fresh=build if fresh else None
+        ONE_ACTION,
+        20,
+        0.1,
+        optimizer=optax.adam,
+        radius=0.05,
+        average=False,
+        fresh=build if fresh else None,
     )
     state = first = learner.init(build(KEY))
     batch = visits(np.ones((3, 2)), [0, 0, 0])._replace(reward=jnp.full(3, 100.0))

@@ -58,7 +58,9 @@ def collect(task, policy, actor, keys):
     restart_key, roll_key, action_key = keys
     env_key, noise_key = jax.random.split(roll_key)
     shape = (N, 1, *task.action_shape)
-    noise, next_noise = (as_numpy(jax.random.normal(k, shape))[:, 0] for k in (noise_key, action_key))
+    noise, next_noise = (
+        as_numpy(jax.random.normal(k, shape))[:, 0] for k in (noise_key, action_key)
+    )
     s, env_state = task.env.reset(jax.random.split(restart_key, 1)[0], task.params)
     data = []
     for t, key in enumerate(jax.random.split(env_key, N)):
@@ -98,9 +100,13 @@ def iteration(task, policy, k, key, actor, critic):
 
 
 def actor_weights(state):
-    networks = state.actor.logits if hasattr(state.actor, "logits") else (
-        state.actor.mean,
-        state.actor.log_std,
+    networks = (
+        state.actor.logits
+        if hasattr(state.actor, "logits")
+        else (
+            state.actor.mean,
+            state.actor.log_std,
+        )
     )
     return as_numpy(jax.tree.leaves(networks))
 

@@ -16,7 +16,9 @@ INTERVALS = [(-1.0, 1.0), (0.5, 7.0), (-3.0, INF), (-INF, 2.0), (-INF, INF), (-3
 
 
 def constant(mean, std, low=-INF, high=INF):
-    return GaussianPolicy(lambda _: jnp.asarray(mean), lambda _: jnp.log(jnp.asarray(std)), low, high)
+    return GaussianPolicy(
+        lambda _: jnp.asarray(mean), lambda _: jnp.log(jnp.asarray(std)), low, high
+    )
 
 
 def test_saturated_tanh_has_the_right_log_probability_and_gradient():

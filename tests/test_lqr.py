@@ -72,4 +72,6 @@ def test_excess_cost_is_the_difference_of_exact_costs(share, gamma):
     best = env.riccati(params, gamma)
     gain = share * best.gain[0]
     found = env.excess_cost(params, lambda key, x: -gain @ x, KEY, 4000, gamma)
-    assert found == pytest.approx(simulated_cost(params, [gain] * 50, gamma) - float(best.cost), rel=0.03)
+    assert found == pytest.approx(
+        simulated_cost(params, [gain] * 50, gamma) - float(best.cost), rel=0.03
+    )
