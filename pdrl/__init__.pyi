@@ -9,6 +9,7 @@ from .core.operators import Soft as Soft
 from .core.schedules import LinearDecay as LinearDecay
 from .core.schedules import PolynomialDecay as PolynomialDecay
 from .core.transition import Transition as Transition
+from .experience.dataset import Dataset as Dataset
 from .experiments.devices import use_cpu_cores as use_cpu_cores
 from .experiments.result import Result as Result
 from .experiments.result import load as load

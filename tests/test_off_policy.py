@@ -16,6 +16,10 @@ KEY = jax.random.key(0)
 TINY = {"hidden": [8], "num_envs": 2, "batch_size": 8, "buffer_size": 64, "warmup_steps": 0}
 
 
+def uniform(obs):
+    return jnp.full(2, 0.5)
+
+
 def stored(algo, state):
     written = state.iteration - (algo.n_step - 1)
     return state.experience.replay.sample(KEY, written, 500).transition(algo.gamma)
@@ -101,6 +105,7 @@ def test_reward_scaling_never_shows():
     def run(unit):
         env = counter(base_reward=unit, bonus=unit, clock_rate=unit)
         algo = pdrl.make("pd-soft-q", env, temperature=unit, **TINY)
+        algo = algo.replace(warmup_steps=8, behaviour=uniform)
         state, metrics = algo.step(KEY, train(algo, 30))
         values = algo.q_values(state, [unit])
         return [*values / unit, metrics["q_value"] / unit, metrics["tracking_error"] / unit**2]
@@ -117,7 +122,7 @@ def test_policies_see_raw_observations():
         "pd-eval",
         env,
         policy=by_parity,
-        behaviour=lambda obs: jnp.full(2, 0.5),
+        behaviour=uniform,
         gamma=0.5,
         total_steps=30_000,
     )

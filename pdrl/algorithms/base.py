@@ -46,6 +46,15 @@ class Algorithm(Configured):
     total_steps: int = count(100_000, "environment steps in a run")
     num_envs: int = count(1, "environments stepped together")
 
+    @classmethod
+    def adapt_preset(
+        cls, values: dict[str, Any], task: Any, given: dict[str, Any]
+    ) -> dict[str, Any]:
+        """A preset's settings, fitted to a task before the user's (`given`) are applied."""
+        if not task.interactive:
+            raise TypeError("env is a dataset, and this algorithm must collect its own experience")
+        return values
+
     def __check_init__(self) -> None:
         if self.num_iterations > MAX_ITERATIONS:
             raise ValueError(

@@ -9,9 +9,7 @@ from pdrl.algorithms.dqn import DQN
 from pdrl.algorithms.primal_dual import PrimalDualEvaluation, PrimalDualQ, PrimalDualSoftQ
 from pdrl.core.settings import unknown
 from pdrl.envs.task import Task
-
-# A preset's buffer is cut to this many numbers, so that large observations do not fill memory.
-MAX_PRESET_BUFFER = 2**26
+from pdrl.experience.dataset import Dataset
 
 
 class Entry(NamedTuple):
@@ -36,21 +34,16 @@ def make(name: str, env: Any, *, preset: str | None = None, **settings: Any) -> 
 
     Args:
         name: One of the names that `pdrl list` prints, such as "pd-q".
-        env: A gymnax name, or an `(env, params)` pair.
+        env: A gymnax name, an `(env, params)` pair, or a `Dataset`.
         preset: "tuned", "general", "paper" or "theory". The default is "tuned" if this task has
             tuned settings, and "general" if not.
         **settings: Settings of the algorithm, or parameters of the environment.
     """
     name = canonical_name(name)
-    task = Task.of(env)
-    values = presets.settings(name, task.name, preset)
-    if "buffer_size" in values:
-        room = MAX_PRESET_BUFFER // (2 * sum(leaf.size for leaf in task.observations.leaves))
-        values["buffer_size"] = min(values["buffer_size"], max(room, values["batch_size"]))
-    # Bins must be valid from the start: the preset's may be too many for this task.
-    if "action_bins" in settings and hasattr(ALGORITHMS[name].cls, "q_values"):
-        values["action_bins"] = settings["action_bins"]
-    return ALGORITHMS[name].cls(name=name, task=task, **values).replace(**settings)
+    cls = ALGORITHMS[name].cls
+    task: Any = env if isinstance(env, Dataset) else Task.of(env)
+    values = cls.adapt_preset(presets.settings(name, task.name, preset), task, settings)
+    return cls(name=name, task=task, **values).replace(**settings)
 
 
 def canonical_name(name: str) -> str:

@@ -9,25 +9,34 @@ import jax.numpy as jnp
 from pdrl.algorithms.base import Algorithm, State
 from pdrl.core.module import all_finite, compiled
 from pdrl.core.settings import as_count
+from pdrl.envs.task import Task
 
 # Stops an environment that ignores its own time limit from hanging the program.
 GIVE_UP_AFTER = 100_000
 
 
-def evaluate(algo: Algorithm, key: jax.Array, state: State, episodes: int = 100) -> jax.Array:
+def evaluate(
+    algo: Algorithm, key: jax.Array, state: State, episodes: int = 100, *, env: Any = None
+) -> jax.Array:
     """The undiscounted returns of `algo.act` over whole episodes, with shape (episodes,).
 
     Each episode has its own environment, so short ones are not over-counted. A return is NaN
     if the state is not finite, since a broken network still picks actions, or if its episode
-    never ended.
+    never ended. `env` scores the policy somewhere other than where it was trained.
     """
+    task = algo.task if env is None else Task.of(env)
+    if not task.interactive:
+        raise TypeError("a dataset has no episodes to play, so give evaluate an env=")
+    if task.num_actions != algo.task.num_actions:
+        raise ValueError(
+            f"env has {task.num_actions} actions, and the policy has {algo.task.num_actions}"
+        )
     keys = jax.random.split(key, as_count("episodes", episodes))
-    return _returns(algo, keys, state.without_experience())
+    return _returns(algo, task, keys, state.without_experience())
 
 
 @compiled
-def _returns(algo: Algorithm, keys: jax.Array, state: State) -> jax.Array:
-    task = algo.task
+def _returns(algo: Algorithm, task: Task, keys: jax.Array, state: State) -> jax.Array:
     limit = jnp.maximum(task.parameters.get("max_steps_in_episode", 0), GIVE_UP_AFTER)
 
     def advance(time: jax.Array, key: jax.Array, obs: Any, env_state: Any) -> Any:

@@ -4,12 +4,13 @@ import abc
 import dataclasses
 import inspect
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
 from pdrl.algorithms.base import MAX_ITERATIONS, Algorithm, State
+from pdrl.algorithms.sources import Logged, Online
 from pdrl.algorithms.value_networks import (
     NETWORKS,
     build_network,
@@ -17,26 +18,17 @@ from pdrl.algorithms.value_networks import (
     wants_raw_observations,
 )
 from pdrl.core.module import Metrics, PyTree, compiled, select, unwrap
-from pdrl.core.operators import Operator, Optimality, Rescaled, draw
+from pdrl.core.operators import Operator, Optimality, Rescaled
 from pdrl.core.schedules import LinearDecay
 from pdrl.core.settings import Real, choice, count, factory, flag, function, part, real, sizes
-from pdrl.core.shapes import call_checked
-from pdrl.experience import segments
-from pdrl.experience.environments import Environments, Step
-from pdrl.experience.exploration import HeldActions
+from pdrl.core.shapes import call_each
 from pdrl.experience.normaliser import Scaling
-from pdrl.experience.replay import Replay
+from pdrl.experience.segments import Segment
 from pdrl.learners.descent import Optimizer, optimizer_setting
 from pdrl.networks.mlp import ACTIVATIONS
 
-
-class Experience(NamedTuple):
-    """What the loop carries in order to collect and recall."""
-
-    environments: Environments
-    held: HeldActions
-    history: Step | None
-    replay: Replay | None
+# A preset's buffer is cut to this many numbers, so that large observations do not fill memory.
+MAX_PRESET_BUFFER = 2**26
 
 
 class OffPolicyState(State):
@@ -54,6 +46,11 @@ class OffPolicyState(State):
     def dual(self) -> Any:
         """The residual network, if the learner has one."""
         return self.learner.dual
+
+    def values(self, obs: PyTree, actions: int, leading: tuple[int, ...] = ()) -> jax.Array:
+        """Q in the environment's units, at raw observations with these leading axes."""
+        scaled = call_each("primal", self.primal, (actions,), leading, self.scaling.obs(obs))
+        return scaled / self.scaling.reward_factor
 
 
 class OffPolicy(Algorithm):
@@ -89,6 +86,22 @@ class OffPolicy(Algorithm):
     optimizer: Optimizer = optimizer_setting("sgd", "a function of the rate, or its optax name")
     lr_floor: Real = real(0.01, "where a linear schedule ends", high=1.0, positive=True)
     learner: Any = part(("init", "step"), None, "your own update rule")
+
+    @classmethod
+    def adapt_preset(
+        cls, values: dict[str, Any], task: Any, given: dict[str, Any]
+    ) -> dict[str, Any]:
+        if not task.interactive:
+            # With nothing to collect, a step is an update.
+            updates = values["total_steps"] // values.get("num_envs", 1)
+            kept = {name: value for name, value in values.items() if name not in Logged.UNUSED}
+            return kept | {"total_steps": updates, "buffer_size": 0, "warmup_steps": 0}
+        room = MAX_PRESET_BUFFER // (2 * sum(leaf.size for leaf in task.observations.leaves))
+        size = min(values.get("buffer_size", room), max(room, values.get("batch_size", 1)))
+        # The preset's bins may be too many for this task, so the user's apply from the start.
+        return (
+            values | {"buffer_size": size} | {n: given[n] for n in given.keys() & {"action_bins"}}
+        )
 
     def __check_init__(self) -> None:
         if 0 < self.buffer_size < self.batch_size:
@@ -157,34 +170,32 @@ class OffPolicy(Algorithm):
             self.normalise_obs and not any(map(wants_raw_observations, networks)),
             self.reward_scale,
         )
-        state = OffPolicyState(
-            iteration=jnp.zeros((), jnp.int32),
-            experience=self._first_experience(env_key),
-            learner=learner.init(*networks),
-            scaling=scaling,
-        )
-        self._values(state, self.task.observations.zeros())  # Refuses a misshapen network now.
+        experience, scaling = self._source.start(env_key, scaling)
+        iteration = jnp.zeros((), jnp.int32)
+        state = OffPolicyState(iteration, experience, learner.init(*networks), scaling)
+        state.values(self.task.observations.zeros(), self.num_actions)  # Refuses a wrong shape now.
         return state
 
     @compiled
     def step(self, key: jax.Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
         self._check_state(state, training=True)
         keys = jax.random.split(key, 3 + 2 * self.updates_per_step)
-        ready = state.iteration >= self.warmup_iterations
-        state, newest = self._collect(keys[:3], state, ready)
+        learning = state.iteration >= self.warmup_iterations
+        new = self._source.collect(keys[:3], state, learning)
 
         def update(learner_state: Any, keys: jax.Array) -> tuple[Any, Metrics]:
-            return self._update(keys[0], learner_state, state, self._recall(keys[1], state, newest))
+            return self._update(keys[0], learner_state, new.scaling, new.recall(keys[1]))
 
         if self.updates_per_step == 1:
             learned, metrics = update(state.learner, keys[3:])
         else:
-            learned, metrics = jax.lax.scan(update, state.learner, keys[3:].reshape(-1, 2))
+            pairs = keys[3:].reshape(-1, 2, *keys.shape[1:])
+            learned, metrics = jax.lax.scan(update, state.learner, pairs)
             metrics = jax.tree.map(jnp.mean, metrics)
         # A select fuses into the update, and a cond would become one anyway under vmap.
-        learned = select(ready, learned, state.learner)
-        metrics |= state.experience.environments.metrics
-        return dataclasses.replace(state, learner=learned), metrics
+        learned = select(learning, learned, state.learner)
+        state = OffPolicyState(state.iteration + 1, new.experience, learned, new.scaling)
+        return state, metrics | new.metrics
 
     def act(self, key: jax.Array, state: OffPolicyState, obs: PyTree) -> jax.Array:
         return self._act(key, state, self.task.observations.convert(obs))
@@ -201,12 +212,11 @@ class OffPolicy(Algorithm):
     @compiled
     def _q_values(self, state: OffPolicyState, obs: PyTree) -> jax.Array:
         self._check_state(state, training=False)
-        return self._values(state, obs)
+        return state.values(obs, self.num_actions)
 
-    def _values(self, state: OffPolicyState, obs: PyTree) -> jax.Array:
-        inputs = state.scaling.obs(obs)
-        scaled = call_checked("primal", state.primal, (self.num_actions,), inputs)
-        return scaled / state.scaling.reward_factor
+    @property
+    def _source(self) -> Online | Logged:
+        return Online(self) if self.task.interactive else Logged(self)
 
     def _dual(self, key: jax.Array, primal: Any) -> Any:
         return build_network(self, self.network, key, output_scale=0.0)
@@ -221,63 +231,12 @@ class OffPolicy(Algorithm):
     def _linear_decay(self) -> LinearDecay:
         return LinearDecay(self.num_updates, self.lr_floor)
 
-    def _first_experience(self, key: jax.Array) -> Experience:
-        environments = Environments.start(self.task, key, self.num_envs)
-        floats, flags = jnp.zeros(self.num_envs), jnp.zeros(self.num_envs, bool)
-        obs = environments.obs
-        step = Step(obs, floats.astype(jnp.int32), floats, flags, flags, obs)
-        history = segments.empty_history(step, self.n_step)
-        example = segments.extend(history, step)[1]
-        replay = Replay.empty(example, self.buffer_size) if self.buffer_size else None
-        return Experience(environments, HeldActions.start(self.num_envs), history, replay)
-
-    def _collect(
-        self, keys: jax.Array, state: OffPolicyState, ready: jax.Array
-    ) -> tuple[OffPolicyState, segments.Segment]:
-        environments, held, history, replay = state.experience
-        held, index = self._behave(keys[0], keys[1], state, held)
-        action = jax.vmap(lambda i: self.task.env_action(i, self.action_bins))(index)
-        environments, step = environments.step(self.task, keys[2], action)
-        held = held.release(step.terminated | step.truncated)
-        history, newest = segments.extend(history, step._replace(action=index))
-        if replay is not None:
-            # Segments from before the history fills are overwritten by the first real ones.
-            replay = replay.write(jnp.maximum(state.iteration - (self.n_step - 1), 0), newest)
-        rewards = step.reward if self.normalise_rewards else None
-        scaling = state.scaling.update(step.obs, rewards, self.reward_scale, settled=ready)
-        experience = Experience(environments, held, history, replay)
-        return OffPolicyState(state.iteration + 1, experience, state.learner, scaling), newest
-
-    def _behave(
-        self, key: jax.Array, explore_key: jax.Array, state: OffPolicyState, held: HeldActions
-    ) -> tuple[HeldActions, jax.Array]:
-        def choose(key: jax.Array, obs: PyTree) -> jax.Array:
-            if self.behaviour is None:
-                return self.bellman_operator.act(key, self._values(state, obs), obs)
-            return draw(key, call_checked("behaviour", self.behaviour, (self.num_actions,), obs))
-
-        keys = jax.random.split(key, self.num_envs)
-        chosen = jax.vmap(choose)(keys, state.experience.environments.obs)
-        if self.behaviour is not None:
-            return held, chosen
-        progress = jnp.minimum(state.iteration / (self.epsilon_fraction * self.num_iterations), 1)
-        epsilon = self.epsilon_start + progress * (self.epsilon_end - self.epsilon_start)
-        return held.explore(explore_key, chosen, self.num_actions, epsilon, self.max_hold)
-
-    def _recall(
-        self, key: jax.Array, state: OffPolicyState, newest: segments.Segment
-    ) -> segments.Segment:
-        if state.experience.replay is None:
-            return newest
-        written = state.iteration - (self.n_step - 1)
-        return state.experience.replay.sample(key, written, self.batch_size)
-
     def _update(
-        self, key: jax.Array, learner_state: Any, state: OffPolicyState, batch: segments.Segment
+        self, key: jax.Array, learner_state: Any, scaling: Scaling, batch: Segment
     ) -> tuple[Any, Metrics]:
-        factor = state.scaling.reward_factor
+        factor = scaling.reward_factor
         learner = self._learner(factor)
-        scaled = state.scaling.transition(batch.transition(self.gamma))
+        scaled = scaling.transition(batch.transition(self.gamma))
         learner_state, metrics = learner.step(key, learner_state, scaled)
         units = getattr(learner, "metric_units", {})
         return learner_state, {n: x / factor ** units.get(n, 0) for n, x in metrics.items()}
@@ -288,7 +247,8 @@ class OffPolicy(Algorithm):
             changes = {"n_step": 1} | changes
         algo = super()._changed(changes)
         for name in changes.keys() & {"behaviour", "policy"}:
-            algo.task.check_policy(name, changes[name], algo.num_actions)
+            if changes[name] is not None:
+                algo.task.check_policy(name, changes[name], algo.num_actions)
         if algo.n_step > 1 and algo.stochastic:
             raise ValueError(
                 f"n_step={algo.n_step} would change the values that {algo.name} learns, because "
@@ -297,9 +257,11 @@ class OffPolicy(Algorithm):
         return algo
 
     def _unused_settings(self) -> dict[str, str]:
+        online_only = () if self.task.interactive else Logged.UNUSED
+        unused = dict.fromkeys(online_only, "a dataset is collected already")
         if self.learner is None:
-            return {}
+            return unused
         shared = {field.name for field in dataclasses.fields(OffPolicy)} - {"optimizer", "lr_floor"}
         shared |= {"dual", "dual_network"}
         reason = "learner= replaces the learner that it belongs to, so set it on your own learner"
-        return {f.name: reason for f in dataclasses.fields(self) if f.name not in shared}
+        return unused | {f.name: reason for f in dataclasses.fields(self) if f.name not in shared}

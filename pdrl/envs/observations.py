@@ -55,7 +55,11 @@ class Observations:
             parts = self.structure.flatten_up_to(obs)
         except ValueError as error:
             raise ValueError(f"obs must have the structure {self.structure}: {error}") from None
-        obs = jax.tree.unflatten(self.structure, [jnp.asarray(part) for part in parts])
+        arrays = [
+            x.reshape(leaf.shape) if x.size == leaf.size == 1 else x  # 3 and [3] are the same.
+            for x, leaf in zip(map(jnp.asarray, parts), self.leaves, strict=True)
+        ]
+        obs = jax.tree.unflatten(self.structure, arrays)
         check_like("obs", obs, self.template)
         return obs
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -48,6 +48,8 @@ class Task(Module):
     observations: Observations = eqx.field(static=True)
     num_actions: int | None = eqx.field(static=True)
     action_shape: tuple[int, ...] = eqx.field(static=True)
+
+    interactive: ClassVar[bool] = True  # A logged dataset, which can stand in for a task, is not.
 
     @classmethod
     def of(cls, env: Any) -> "Task":
@@ -141,8 +143,6 @@ class Task(Module):
 
     def check_policy(self, name: str, policy: Any, num_actions: int) -> None:
         """Refuse a policy that does not give probabilities at a first observation."""
-        if policy is None:
-            return
         with jax.ensure_compile_time_eval():
             obs, _ = self.reset(jax.random.key(0))
             check_probabilities(name, policy, obs, num_actions)

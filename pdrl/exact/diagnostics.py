@@ -11,13 +11,13 @@ from pdrl.core.module import Metrics, compiled
 from pdrl.core.projection import norm
 from pdrl.envs.markov import sampling_distribution
 from pdrl.envs.mdp import FiniteMDP, Griddable, as_mdp, as_table
-from pdrl.exact.policies import optimality_gap
 from pdrl.exact.errors import (
     bellman_residual,
     largest_share,
     projected_residual,
     residuals,
 )
+from pdrl.exact.policies import optimality_gap
 from pdrl.exact.values import policy_of, solve
 from pdrl.networks.linear import Head
 

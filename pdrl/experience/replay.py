@@ -31,20 +31,29 @@ class Replay(Module):
         shape = (math.ceil(capacity / width) * width, sum(map(_word_count, fields)))
         return cls(jnp.zeros(shape, jnp.uint32), structure, fields, width)
 
-    def write(self, written: jax.Array, items: PyTree) -> "Replay":
+    @classmethod
+    def holding(cls, items: PyTree) -> "Replay":
+        """A ring that one write of `items` has filled."""
+        return cls.empty(items, len(jax.tree.leaves(items)[0])).write(0, items)
+
+    def write(self, written: jax.Array | int, items: PyTree) -> "Replay":
         """Store a batch after `written` earlier ones, over the oldest if there is no room."""
         rows = jnp.concatenate([_pack(leaf) for leaf in jax.tree.leaves(items)], axis=1)
         position = written % self._slots * self.width
         words = jax.lax.dynamic_update_slice_in_dim(self.words, rows, position, 0)
         return Replay(words, self.structure, self.fields, self.width)
 
-    def sample(self, key: jax.Array, written: jax.Array, size: int) -> PyTree:
+    def sample(self, key: jax.Array, written: jax.Array | int, size: int) -> PyTree:
         """`size` items, uniformly and with replacement, from those that `written` batches left."""
         filled = jnp.clip(written, 1, self._slots) * self.width
         # One draw, where randint takes two. The bias of the remainder is at most filled / 2^32.
         index = jax.random.bits(key, (size,), jnp.uint32) % filled.astype(jnp.uint32)
         # Unless it is stored, XLA takes the remainder anew for every word of a row.
-        rows = self.words.at[stored(index)].get(mode="promise_in_bounds")
+        return self.items(stored(index))
+
+    def items(self, index: jax.Array | slice = slice(None)) -> PyTree:
+        """The items in these places."""
+        rows = self.words.at[index].get(mode="promise_in_bounds")
         leaves, start = [], 0
         for field in self.fields:
             leaves.append(_unpack(rows[:, start : start + _word_count(field)], field))

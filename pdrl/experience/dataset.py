@@ -1,0 +1,191 @@
+"""Logged transitions, which can stand where an environment does."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pdrl.core.module import Module, PyTree
+from pdrl.core.operators import check_probabilities
+from pdrl.core.settings import as_count
+from pdrl.envs.observations import Observations
+from pdrl.experience.replay import Replay
+from pdrl.experience.segments import Segment
+
+MAX_INFERRED = 100_000  # More states or actions than this is likelier a mistake than meant.
+
+
+class Dataset(Module):
+    """Transitions, one to a row, for off-policy evaluation and offline control.
+
+    Each argument is a NumPy or JAX array, a list or a column of shape (N, 1).
+
+    Args:
+        observations: Of any shape after the first axis, or a dict of such arrays. A single column
+            of integers names states; anything else is a measurement.
+        actions: Whole numbers from 0.
+        rewards: Numbers.
+        next_observations: Where each action led, before any reset.
+        terminations: True where the episode truly ended. A time-out is False.
+        num_actions: The default is the largest action plus 1.
+        num_states: For observations that name states. The default is the largest plus 1.
+    """
+
+    rows: Replay
+    observations: Observations = eqx.field(static=True)
+    num_actions: int = eqx.field(static=True)
+
+    name: ClassVar[None] = None
+    label: ClassVar[str] = "logged data"
+    interactive: ClassVar[bool] = False
+    parameters: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        observations: PyTree,
+        actions: Any,
+        rewards: Any,
+        next_observations: PyTree,
+        terminations: Any,
+        *,
+        num_actions: int | None = None,
+        num_states: int | None = None,
+    ) -> None:
+        action = _column("actions", _numbers("actions", actions))
+        size = len(action)
+        reward = _column("rewards", _numbers("rewards", rewards, size))
+        ended = _column("terminations", _numbers("terminations", terminations, size))
+        _refuse("terminations", ended, (ended != 0) & (ended != 1), "must be True or False")
+        self.num_actions = _count("actions", "num_actions", num_actions, action)
+        action = _indices("actions", action, self.num_actions)
+
+        obs = _leaves("observations", observations, size)
+        next_obs = _leaves("next_observations", next_observations, size)
+        if num_states is not None or (_names_states(obs) and _names_states(next_obs)):
+            obs, next_obs = _column("observations", obs), _column("next_observations", next_obs)
+            num_states = _count("observations", "num_states", num_states, np.append(obs, next_obs))
+            obs = _indices("observations", obs, num_states)
+            next_obs = _indices("next_observations", next_obs, num_states)
+        else:
+            obs, next_obs = _measurements(obs, next_obs)
+
+        horizon = 1 - ended.astype(np.int32)
+        rows = Segment(obs, action, reward[:, None].astype(float), horizon, next_obs)
+        rows = jax.tree.map(jnp.asarray, rows)
+        self.rows = Replay.holding(rows)
+        first = jax.tree.map(lambda x: x[0], rows.obs)
+        self.observations = Observations.of(first, num_states and _States(num_states))
+
+    @property
+    def size(self) -> int:
+        """The number of transitions."""
+        return self.rows.width
+
+    def count_actions(self, bins: int) -> int:
+        """The number of actions."""
+        return self.num_actions
+
+    def check_bins(self, bins: int) -> None:
+        """Logged actions are discrete already."""
+
+    def check_policy(self, name: str, policy: Any, num_actions: int) -> None:
+        """Refuse a policy that does not give probabilities at the first observation."""
+        with jax.ensure_compile_time_eval():
+            obs = jax.tree.map(lambda x: x[0], self.rows.items(slice(1)).obs)
+            check_probabilities(name, policy, obs, num_actions)
+
+    def env_action(self, index: jax.Array, bins: int) -> jax.Array:
+        """Actions are their own indices."""
+        return index
+
+
+class _States(eqx.Module):
+    n: int
+
+
+def _numbers(name: str, given: Any, size: int | None = None) -> np.ndarray:
+    """`given` as an array of finite numbers with `size` rows."""
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        shapes = [np.asarray(row, object).shape for row in given]
+        row = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), 0)
+        raise ValueError(
+            f"{name} is ragged: row {row} has shape {shapes[row]} and row 0 has {shapes[0]}"
+        ) from None
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"{name} must have one row for each transition; got {given!r}")
+    if size is not None and len(array) != size:
+        raise ValueError(
+            f"{name} has {len(array)} rows and actions has {size}, so row "
+            f"{min(len(array), size)} is missing from one of them"
+        )
+    if array.dtype.kind == "O":  # Mixed columns of a data frame, or a None among numbers.
+        array = np.array([_as_floats(name, array, row) for row in range(len(array))])
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold numbers; row 0 is {array[0].tolist()!r}")
+    limit = np.finfo(jax.dtypes.canonicalize_dtype(float)).max
+    _refuse(name, array, ~(np.abs(array) <= limit), "must be finite")
+    return array
+
+
+def _as_floats(name: str, array: np.ndarray, row: int) -> np.ndarray:
+    try:
+        return np.asarray(array[row], float).reshape(np.shape(array[0]))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} must hold numbers of one shape; row {row} is {array[row]!r}"
+        ) from None
+
+
+def _leaves(name: str, given: PyTree, size: int) -> PyTree:
+    if isinstance(given, dict):
+        return {key: _leaves(f"{name}[{key!r}]", value, size) for key, value in given.items()}
+    return _numbers(name, given, size)
+
+
+def _column(name: str, array: Any) -> np.ndarray:
+    if isinstance(array, dict) or array.size != len(array):
+        shape = jax.tree.map(np.shape, array)
+        raise ValueError(f"{name} must have one number a row; got shape {shape}")
+    return array.ravel()
+
+
+def _names_states(obs: PyTree) -> bool:
+    return not isinstance(obs, dict) and obs.dtype.kind in "iu" and obs.size == len(obs)
+
+
+def _count(name: str, setting: str, given: int | None, values: np.ndarray) -> int:
+    if given is not None:
+        return as_count(setting, given)
+    row = int(values.argmax())
+    if values[row] >= MAX_INFERRED:
+        raise ValueError(
+            f"{name} holds {values[row]} at row {row}; if there really are so many, give {setting}"
+        )
+    return max(int(values[row]), 0) + 1
+
+
+def _indices(name: str, array: np.ndarray, count: int) -> np.ndarray:
+    wrong = (array < 0) | (array >= count) | (array % 1 != 0)
+    _refuse(name, array, wrong, f"must be whole numbers from 0 to {count - 1}")
+    return array.astype(np.int32)
+
+
+def _measurements(obs: PyTree, next_obs: PyTree) -> tuple[PyTree, PyTree]:
+    """Both as floats, or as they are if both are bytes or flags, which take less room."""
+    shapes = [jax.tree.map(np.shape, tree) for tree in (obs, next_obs)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"observations has shape {shapes[0]} and next_observations {shapes[1]}")
+    types = jax.tree.map(
+        lambda a, b: a.dtype if a.dtype == b.dtype and a.itemsize == 1 else float, obs, next_obs
+    )
+    return jax.tree.map(np.asarray, obs, types), jax.tree.map(np.asarray, next_obs, types)
+
+
+def _refuse(name: str, array: np.ndarray, wrong: np.ndarray, rule: str) -> None:
+    if wrong.any():
+        row = np.argwhere(wrong)[0, 0]
+        raise ValueError(f"{name} {rule}; row {row} is {array[row]}")
