@@ -27,21 +27,24 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
     results = {}
     for ax, (name, operator) in zip(axes, operators.items(), strict=True):
         for i, order in enumerate(ORDERS[1:] if quick else ORDERS):
-            errors, converged = _squared_errors(KernelEstimator(operator, order), seeds, sizes)
+            errors, residuals, converged = _fits(KernelEstimator(operator, order), seeds, sizes)
             k = order + 1 / 2
             rate = -2 * k / (2 * k + 1)
             fitted, error = slope(sizes, errors)
+            of_residual = slope(sizes, residuals)
             band(ax, sizes, errors, f"k = {k:g}: slope {fitted:.2f}", marker="o", color=f"C{i}")
             guide = np.median(errors[:, -1]) * (np.array(sizes) / sizes[-1]) ** rate
             ax.plot(sizes, guide, f"C{i}--", label=f"theorem's slope {rate:.2f}")
             results[f"{name}/k={k:g}"] = {
                 "slope": fitted,
+                "residual_slope": of_residual[0],
                 "theorem": rate,
                 "errors": errors.mean(0).tolist(),
                 "converged": float(converged.mean()),
             }
             print(
-                f"{name:18} k = {k:g}: slope {fitted:.2f} +- {error:.2f}, theorem {rate:.2f}; "
+                f"{name:18} k = {k:g}: slope {fitted:.2f} +- {error:.2f}, theorem {rate:.2f}, "
+                f"slope of J {of_residual[0]:.2f} +- {of_residual[1]:.2f}; "
                 f"mean squared error {errors[:, -1].mean():.3g} at n = {sizes[-1]}; "
                 f"{converged.sum()} of {converged.size} solves converged"
             )
@@ -50,16 +53,18 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
     return results
 
 
-def _squared_errors(estimator: KernelEstimator, seeds: int, sizes: tuple[int, ...]) -> Any:
-    """Each fit's squared error and whether it converged, both with shape (seeds, sizes)."""
+def _fits(estimator: KernelEstimator, seeds: int, sizes: tuple[int, ...]) -> Any:
+    """Each fit's squared error, its J, and whether it converged, all with shape (seeds, sizes)."""
     mdp, sampler = exact.as_mdp(TASK), exact.Sampler(TASK, GAMMA)
     answer = exact.fixed_point(mdp, GAMMA, estimator.operator)
     weights = exact.sampling_distribution(mdp)
 
     @jax.jit(static_argnums=1)
-    def one(seed: int, size: int) -> tuple[jax.Array, jax.Array]:
+    def one(seed: int, size: int) -> tuple[jax.Array, ...]:
         q = estimator.fit(sampler(jax.random.fold_in(jax.random.key(seed), size), size), 2)
-        return jnp.sum(weights * (jax.vmap(q)(mdp.observations) - answer) ** 2), q.converged
+        table = jax.vmap(q)(mdp.observations)
+        residual = exact.bellman_residual(mdp, GAMMA, estimator.operator, table, weights)
+        return jnp.sum(weights * (table - answer) ** 2), residual, q.converged
 
-    table = np.array([[one(seed, size) for size in sizes] for seed in range(seeds)])
-    return table[..., 0], table[..., 1].astype(bool)
+    found = np.array([[one(seed, size) for size in sizes] for seed in range(seeds)])
+    return found[..., 0], found[..., 1], found[..., 2].astype(bool)

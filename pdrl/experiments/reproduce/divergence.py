@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,50 +15,64 @@ from pdrl.learners.saddle_point import SaddlePoint
 from pdrl.learners.td import TD
 from pdrl.networks.linear import Tabular
 
-# Each problem's gamma, step size and dual step size. With one action, all operators are the same.
-PROBLEMS = {"Baird": (0.99, 0.01, 0.1), "Spiral": (0.9, 0.01, 0.5)}
-OVERFLOW = 1e30
+
+class Case(NamedTuple):
+    """A problem and its settings. A run counts as infinite once its error has passed `ceiling`."""
+
+    env: str
+    gamma: float
+    rate: float
+    dual_rate: float
+    ceiling: float = 1e30
+
+
+CASES = {
+    "Baird": Case("Baird-pdrl", 0.99, 0.01, 0.1),
+    # SGD's steps grow with V squared. Past the ceiling, one step throws theta anywhere at all.
+    "spiral": Case("Spiral-pdrl", 0.9, 0.002, 0.5, ceiling=100.0),
+}
 
 
 def run(out: Path, quick: bool = False) -> dict[str, Any]:
     seeds, steps = (8, 1000) if quick else (256, 5000)
-    updates = np.unique(np.geomspace(1, steps, 80).round().astype(int))
-    figure, axes = panels(*(f"{name}, {seeds} seeds" for name in PROBLEMS))
+    updates = np.unique(np.geomspace(1, steps, 150).round().astype(int))
+    figure, axes = panels(*(f"{name}, {seeds} seeds" for name in CASES))
     results: dict[str, Any] = {}
-    for ax, name in zip(axes, PROBLEMS, strict=True):
-        for colour, (label, curves) in zip(("C3", "C0"), _runs(name, seeds, updates), strict=True):
+    for ax, (name, case) in zip(axes, CASES.items(), strict=True):
+        for colour, (label, curves) in zip(("C3", "C0"), _runs(case, seeds, steps), strict=True):
+            gone = np.logical_or.accumulate(~(curves["value error"] < case.ceiling), axis=1)
             for style, (measure, runs) in zip(("-", "--"), curves.items(), strict=True):
-                runs = np.where(np.isfinite(runs), runs, np.inf)
-                shown = np.minimum(runs, OVERFLOW)
+                shown = np.where(gone, 2 * case.ceiling, runs)[:, updates - 1]
                 band(ax, updates, shown, f"{label}: {measure}", color=colour, ls=style)
-                low, middle, high = np.sort(runs[:, -1])[[0, seeds // 2, -1]].tolist()
+                last = np.sort(np.where(gone, np.inf, runs)[:, -1])
+                low, middle, high = last[[0, seeds // 2, -1]].tolist()
                 results[f"{name}/{label}/{measure}"] = {"median": middle, "min": low, "max": high}
-                print(f"{name:7}{label:13}RMS {measure:12}{middle:9.3g}  ({low:.3g} to {high:.3g})")
+                print(f"{name:8}{label:14}{measure:12}{middle:9.3g}  ({low:.3g} to {high:.3g})")
         ax.set(xlabel="updates", ylabel="root mean square", xscale="log", yscale="log")
-    axes[1].set_ylim(0.1, 1e5)
+        ax.set_ylim(top=min(ax.get_ylim()[1], case.ceiling))
     save(figure, out, "divergence")
     return results
 
 
-def _runs(name: str, seeds: int, updates: np.ndarray) -> Iterator[tuple[str, Any]]:
-    """Each learner's curves, with shape (seeds, updates)."""
-    gamma, rate, dual_rate = PROBLEMS[name]
-    mdp, primal = exact.as_mdp(f"{name}-pdrl"), exact.classic_network(f"{name}-pdrl")
-    sampler, operator, dual = exact.Sampler(mdp, gamma), Optimality(), Tabular(mdp.num_states, 1)
+def _runs(case: Case, seeds: int, steps: int) -> Iterator[tuple[str, Any]]:
+    """Each learner's curves, with shape (seeds, steps)."""
+    mdp, primal = exact.as_mdp(case.env), exact.classic_network(case.env)
+    sampler, dual = exact.Sampler(mdp, case.gamma), Tabular(mdp.num_states, 1)
+    operator = Optimality()  # With one action, every operator is the same.
 
     @jax.jit
     @jax.vmap
     @jax.vmap
     def measure(q: Any) -> tuple[jax.Array, jax.Array]:
-        residual = exact.bellman_residual(mdp, gamma, operator, q)
-        return exact.value_error(mdp, gamma, operator, q), jnp.sqrt(residual)
+        residual = exact.bellman_residual(mdp, case.gamma, operator, q)
+        return exact.value_error(mdp, case.gamma, operator, q), jnp.sqrt(residual)
 
+    saddle = SaddlePoint(operator, case.rate, case.dual_rate)
     learners: dict[str, Any] = {
-        "TD": (TD(operator, rate), [primal]),
-        "saddle point": (SaddlePoint(operator, rate, dual_rate), [primal, dual]),
+        "TD": (TD(operator, case.rate), [primal]),
+        "saddle point": (saddle, [primal, dual]),
     }
-    size = {"seeds": seeds, "steps": updates[-1], "batch_size": 8, "points": updates[-1]}
+    size = {"seeds": seeds, "steps": steps, "batch_size": 16, "points": steps}
     for label, (learner, networks) in learners.items():
-        path = train(learner, networks, sampler, lambda state: state.primal, **size)
-        curves = measure(jax.tree.map(lambda x: x[:, updates - 1], path))
-        yield label, dict(zip(("value error", "residual"), curves, strict=True))
+        curves = measure(train(learner, networks, sampler, lambda state: state.primal, **size))
+        yield label, dict(zip(("value error", "residual"), map(np.asarray, curves), strict=True))

@@ -22,7 +22,7 @@ FITTED = slice(4, None)
 
 
 def run(out: Path, quick: bool = False) -> dict[str, Any]:
-    seeds, steps = (4, 1000) if quick else (256, 5000)
+    seeds, steps = (4, 1000) if quick else (256, 20_000)
     operators = {
         "Q-learning": Optimality(),
         "policy evaluation": Evaluation(lambda obs: jnp.full(ACTIONS, 1 / ACTIONS)),
@@ -72,7 +72,7 @@ def _final_gradients(operator: Operator, seeds: int, steps: int) -> np.ndarray:
         def oracle(query: OracleQuery) -> jax.Array:
             return truth(query) + size * wrong[query.batch.obs, query.batch.action]
 
-        decay = PolynomialDecay(power=1.0, offset=20.0)
+        decay = PolynomialDecay(power=1.0, offset=12.0)
         learner = SaddlePoint(operator, 1.0, primal_schedule=decay, oracle=oracle)
         return train(learner, [primal], sampler, measure, seeds=seeds, steps=steps, batch_size=16)
 
