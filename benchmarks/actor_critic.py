@@ -1,6 +1,6 @@
 """The figures in docs/ac.md.
 
-    python benchmarks/actor_critic.py [regulator] [control] [paper] [ablation] [--out DIR]
+    python benchmarks/actor_critic.py [regulator] [control] [general] [paper] [ablation] [--out DIR]
 
 Every run uses seeds 0 to 15. The presets were tuned on seeds from 1000 up.
 """
@@ -16,12 +16,13 @@ import pdrl
 
 SEEDS = 16
 SADDLE = {"critic_learner": "saddle-point"}
+UNCORRECTED = {"correction": 0, "critic_lr": 2e-3, "critic_steps": 32, "batch_size": 128}
 TASKS = ("CartPole-v1", "Pendulum-v1", "MountainCarContinuous-v0", "Acrobot-v1")
 
 
 def excess(algo, state):
     """The cost of `act` above the Riccati optimum, in percent."""
-    env, params = algo.task.env, algo.task.params
+    env, params = algo.task.env, algo.task.env.default_params
     extra = env.excess_cost(params, lambda k, x: algo.act(k, state, x), jax.random.key(0), 256)
     return 100 * extra / env.riccati(params).cost
 
@@ -70,9 +71,6 @@ def regulator(out):
     ax.set(yscale="log", ylabel="cost above the Riccati optimum, %", title="LQR-pdrl")
     ax.legend(fontsize=8)
     figure.savefig(out / "actor-critic-regulator.png", dpi=110)
-
-
-UNCORRECTED = {"correction": 0, "critic_lr": 2e-3, "critic_steps": 32, "batch_size": 128}
 
 
 def control(out):

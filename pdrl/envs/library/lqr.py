@@ -10,6 +10,8 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
+from pdrl.core.settings import as_count
+
 NAME = "LQR-pdrl"
 
 
@@ -91,7 +93,7 @@ class LQR(environment.Environment):
         return spaces.Box(-np.inf, np.inf, params.dynamics.shape[:1])
 
     def riccati(self, params: LQRParams, gamma: float = 1.0) -> Riccati:
-        """The optimum over one episode, with costs discounted by `gamma`."""
+        """The optimum over one episode, whose length must not be traced, with discount `gamma`."""
         a, b = params.dynamics, params.control
 
         def back(later: tuple[Any, Any], _: None) -> tuple[Any, Any]:
@@ -103,7 +105,7 @@ class LQR(environment.Environment):
             return (value, constant), (gain, curvature)
 
         end = jnp.zeros(a.shape), jnp.zeros(())
-        steps = int(params.max_steps_in_episode)
+        steps = as_count("max_steps_in_episode", params.max_steps_in_episode)
         (value, constant), (gain, curvature) = jax.lax.scan(back, end, length=steps, reverse=True)
         return Riccati(gain, curvature, constant + jnp.trace(value) * params.start**2 / 3)
 

@@ -65,9 +65,16 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
 
 def _gaps(algo: Any, axes: dict[str, Any], seeds: int) -> dict[str, np.ndarray]:
     """For each letter, an array of shape (seeds, values)."""
+    env, params = algo.task.env, algo.task.params
+
+    def gap(algo: Any, state: Any) -> jax.Array:
+        def policy(key: jax.Array, obs: jax.Array) -> jax.Array:
+            return algo.sample(key, state, obs)
+
+        return env.excess_cost(params, policy, jax.random.key(0), 64, algo.gamma)
 
     def curve(algo: Any, evals: int) -> np.ndarray:
-        result = sweep(algo, seeds, evals=evals, episodes=1, metrics={"gap": _gap})
+        result = sweep(algo, seeds, evals=evals, episodes=1, metrics={"gap": gap})
         return result.metrics["gap"].values
 
     # Step k does not depend on K, so one run passes through the last iterate of every shorter one.
@@ -84,10 +91,3 @@ def _gaps(algo: Any, axes: dict[str, Any], seeds: int) -> dict[str, np.ndarray]:
         letter: np.stack([last(name, value) for value in values], axis=1)
         for letter, (name, values) in axes.items()
     }
-
-
-def _gap(algo: Any, state: Any) -> jax.Array:
-    def policy(key: jax.Array, obs: jax.Array) -> jax.Array:
-        return algo.sample(key, state, obs)
-
-    return algo.task.env.excess_cost(algo.task.params, policy, jax.random.key(0), 64, algo.gamma)
