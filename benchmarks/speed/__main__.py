@@ -1,0 +1,166 @@
+"""pdrl's speed, beside its peers' and through each of its interfaces, as Markdown tables.
+
+pip install ".[bench]"
+python benchmarks/speed [peers] [buffers] [overhead] [latency] [interfaces]
+"""
+
+import argparse
+import functools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import arithmetic
+import psutil
+from race import Timing, process, race
+from workloads import LARGE, SMALL, DefaultRun, M, S, default_iterations
+
+ALGORITHMS = ("dqn", "qrc", "pd-q", "pd-eval", "pd-soft-q", "ac")
+INTERFACES = {
+    "jit_loop": "`jit` loop",
+    "vmap_of_scan": "`vmap` of `scan`",
+    "sweep": "`pdrl.sweep`",
+    "command_line": "`pdrl train`",
+}
+
+
+def table(title, header, rows):
+    print(f"\n### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+@functools.cache
+def _helper():
+    return process()
+
+
+@functools.cache
+def aside(function, *args):
+    """Call in another process, so that this one never takes a device."""
+    return _helper().submit(function, *args).result()
+
+
+def floor(work):
+    """The microseconds of matrix arithmetic in one run's iteration."""
+    flops = aside(arithmetic.step_flops, work.but(runs=1, iterations=100))
+    return flops / aside(arithmetic.peak_flops) * 1e6
+
+
+def details(timing, work):
+    if timing.failure:
+        return ["", "", ""]
+    share = floor(work) / timing.median
+    return [f"{share:.0%}", f"{timing.startup:.1f}", f"{timing.gigabytes:.2f}"]
+
+
+def peers(rounds):
+    for name, work in {"S": S, "M": M}.items():
+        slow = work.but(iterations=work.iterations // (8 if work is S else 2))
+        entries = {
+            "rejax": ("rejax", slow),
+            "jaxnasium": ("jaxnasium", slow),
+            "plain DQN": ("plain", work),
+            "plain DQN, sharded": ("plain_sharded", work),
+            "`dqn`, `vmap` of `scan`": ("vmap_of_scan", work),
+        } | {f"`{a}`, `pdrl.sweep`": ("sweep", work.but(algorithm=a)) for a in ALGORITHMS[:3]}
+        timings = race(entries, rounds)
+        plain = timings["plain DQN"].median
+        rows = [
+            [label, timing, f"{plain / timing.median:.2f}", *details(timing, entries[label][1])]
+            for label, timing in timings.items()
+        ]
+        header = ["", "µs", "speed against plain", "share of floor", "start-up s", "peak GB"]
+        table(f"Workload {name}", header, rows)
+
+
+def buffers(rounds):
+    sizes, ways = (1000, 1_000_000), {"vmap_of_scan": 400_000, "jit_loop": 20_000}
+    entries = {
+        (way, size): (way, S.but(runs=1, iterations=iterations, buffer_size=size))
+        for way, iterations in ways.items()
+        for size in sizes
+    }
+    timings = race(entries, rounds)
+    rows = [[INTERFACES[way], *(timings[way, size] for size in sizes)] for way in ways]
+    table("One run of S, by buffer size", ["µs", *(f"{size:,}" for size in sizes)], rows)
+
+
+def overhead(rounds):
+    work = DefaultRun(8, (), 0, 0, aside(default_iterations), algorithm="pd-q")
+    entries = {"training alone": ("training_alone", work), "in full": ("default_command", work)}
+    timings = race(entries, rounds)
+    alone = timings["training alone"].median
+    rows = [[label, x, f"{1 - alone / x.median:.1%}"] for label, x in timings.items()]
+    table("`pdrl train pd-q CartPole-v1`", ["", "µs", "share that is not training"], rows)
+
+
+def latency(rounds):
+    def seconds(*words, **environment):
+        began = time.perf_counter()
+        command = [sys.executable, *words]
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+        return time.perf_counter() - began
+
+    leave_at_first_step = (
+        "import os, sys, pdrl; pdrl.use_cpu_cores(); from pdrl import cli;"
+        "from pdrl.experiments.runner import Runner;"
+        "Runner.train = lambda *_: os._exit(0); cli.main(sys.argv[1:])"
+    )
+    times = {"`pdrl --help`": [], "first step, empty cache": [], "first step, repeated": []}
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as home:
+            train = ["-c", leave_at_first_step, "train", "pd-q", "CartPole-v1"]
+            cold, warm = (
+                seconds(*train, f"--out={home}/{i}", XDG_CACHE_HOME=home) for i in range(2)
+            )
+        for values, x in zip(
+            times.values(), [seconds("-m", "pdrl", "--help"), cold, warm], strict=True
+        ):
+            values.append(x)
+    rows = [
+        [k, f"{statistics.median(v):.2f}", f"{min(v):.2f} to {max(v):.2f}"]
+        for k, v in times.items()
+    ]
+    table("Latency", ["", "seconds", "range"], rows)
+
+
+def interfaces(rounds):
+    header = ["algorithm", "interface", "runs", "µs", "share of floor", "start-up s", "peak GB"]
+    for size, base in {"Small": SMALL, "Large": LARGE}.items():
+        rows = []
+        for algorithm in ALGORITHMS:
+            for runs in (1, 64, 4096):
+                work = _about_a_second(base.but(algorithm=algorithm, runs=runs))
+                # A sweep works in chunks, but your own loop holds every buffer at once.
+                fits = runs * work.buffer_size * 44 < psutil.virtual_memory().total / 4
+                ways = list(INTERFACES)[0 if fits or algorithm == "ac" else 2 :]
+                timings = race({way: (way, work) for way in ways}, rounds)
+                for way, label in INTERFACES.items():
+                    timing = timings.get(way, Timing(failure="does not fit"))
+                    rows.append([f"`{algorithm}`", label, runs, timing, *details(timing, work)])
+        table(f"{size} networks and buffers", header, rows)
+
+
+def _about_a_second(work):
+    guess = 2 * floor(work) + 2  # microseconds per run
+    return work.but(iterations=max(2, round(1e6 / (guess * work.runs + 40))))
+
+
+SECTIONS = {f.__name__: f for f in (peers, buffers, overhead, latency, interfaces)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (all)")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    if unknown := set(args.sections) - SECTIONS.keys():
+        parser.error(f"unknown section {min(unknown)}")
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share an accelerator.
+    print(aside(arithmetic.machine), f"{aside(arithmetic.peak_flops) / 1e9:.0f} GFLOP/s", sep=", ")
+    for section in args.sections or SECTIONS:
+        SECTIONS[section](args.rounds)
