@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import logging
 import os
 import re
 import sys
@@ -30,13 +31,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None:
         parser.print_help()
         return 0
+    # On a full disk, Orbax logs a page for each array before it raises the one error that matters.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_: print(f"pdrl: {text}", file=sys.stderr)
             warnings.filterwarnings("ignore", r"\d+ of \d+ runs diverged")  # The table says so.
             args.command(args)
     except KeyboardInterrupt:
-        print("pdrl: interrupted", file=sys.stderr)
+        hint = "; the same command resumes" if args.command is _train else ""
+        print(f"pdrl: interrupted{hint}", file=sys.stderr)
         return 130
     except (ValueError, TypeError, OSError) as error:
         print(f"pdrl: error: {error}", file=sys.stderr)
@@ -115,12 +119,15 @@ def _train(args: argparse.Namespace) -> None:
     ]
     if both := settings.keys() & axes.keys():
         raise ValueError(f"{min(both)} is both set and in the grid")
+    if taken := settings.keys() & {"name", "env", "preset"}:
+        raise ValueError(f"{min(taken)} is not a setting; see pdrl train --help")
     _start_jax(args.distributed)
 
     import pdrl
+    from pdrl.experiments.description import describe
     from pdrl.experiments.devices import is_leader
     from pdrl.experiments.experiment import Experiment
-    from pdrl.experiments.folder import default_path
+    from pdrl.experiments.folder import as_path, claim, default_path
     from pdrl.experiments.sweep import conduct
 
     def given(*names: str) -> dict[str, Any]:
@@ -133,8 +140,10 @@ def _train(args: argparse.Namespace) -> None:
         points=points or None,
         **given("seeds", "evals", "episodes"),
     )
-    out = default_path(experiment) if args.out is None else args.out
-    result = conduct(experiment, out, **given("checkpoint_every", "memory"))
+    description = describe(experiment)
+    out = default_path(description, algos[0].task.label) if args.out is None else args.out
+    holding = claim(as_path(out), description)
+    result = conduct(experiment, holding, **given("checkpoint_every", "memory"))
     if is_leader():
         _present({str(out): result.metrics}, None, None)
 

@@ -1,4 +1,4 @@
-"""Pytrees as named NumPy arrays, which is how states are kept and stored."""
+"""Pytrees as named arrays, which is how states are kept and stored."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -10,13 +10,13 @@ import numpy as np
 
 from pdrl.core.module import PyTree
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]
 
 
 def flatten(tree: PyTree) -> Arrays:
     """The leaves of `tree` by path. Empty ones are left out, because Orbax refuses them."""
     leaves = jax.tree.leaves_with_path(tree)
-    return {_name(path): np.asarray(_data(leaf)) for path, leaf in leaves if leaf.size}
+    return {_name(path): _data(leaf) for path, leaf in leaves if leaf.size}
 
 
 def unflatten(template: PyTree, arrays: Arrays) -> PyTree:

@@ -44,7 +44,8 @@ class Room(NamedTuple):
     @classmethod
     def measure(cls, memory: float | None) -> "Room":
         """What is free now on the poorest host. `memory` is the user's limit for a device."""
-        host = HOST_SHARE * _host_memory()
+        # On a resume each host reads the checkpoint of all hosts, so that must fit on one.
+        host = HOST_SHARE * _host_memory() / jax.process_count()
         stats = [device.memory_stats() for device in jax.local_devices()]
         free = [DEVICE_SHARE * (s["bytes_limit"] - s["bytes_in_use"]) for s in stats if s]
         device = memory or min([host, *free])

@@ -23,7 +23,6 @@ Json = Any
 MAX_LISTED = 64  # Larger arrays are recorded by their hash.
 
 
-@functools.lru_cache(maxsize=1)  # The command line names a folder by it, and then the sweep asks.
 def describe(experiment: Experiment) -> Json:
     """Everything that decides the experiment's results."""
     programs = [
@@ -143,7 +142,7 @@ def _value(value: Any) -> Json:
 
 
 def _whole_run(experiment: Experiment, algo: Algorithm, keys: jax.Array) -> Any:
-    progress = runner.train_run(algo, keys, runner.start_run(algo, keys), np.arange(2))
+    progress = runner.train_run(algo, keys, runner.start_run(algo, keys), np.zeros(2, np.int32))
     return runner.evaluate_run(dict(sorted(experiment.measures.items())), 1, algo, keys, progress)
 
 
@@ -173,7 +172,7 @@ def _tokens(item: Any) -> Iterator[Any]:
 
 
 def _inner(outer: str, key: str) -> str:
-    return outer if key in ("value", "code", "arrays") else key
+    return outer if key in ("label", "value", "code", "arrays") else key
 
 
 def _are_records(old: list[Json], new: list[Json]) -> bool:

@@ -16,7 +16,8 @@ def use_cpu_cores(cores: int | None = None) -> None:
 
     It changes nothing for a GPU or TPU, and a device count that you have set already is kept.
     """
-    chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+    configured = jax.config.values["jax_num_cpu_devices"] > 0
+    chosen = configured or "device_count" in os.environ.get("XLA_FLAGS", "")
     if cores is None and chosen:
         return
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -35,6 +36,15 @@ def gather(local: PyTree) -> PyTree:
     if jax.process_count() == 1:
         return local
     return multihost_utils.process_allgather(local, tiled=True)
+
+
+def joined(local: PyTree, devices: int) -> PyTree:
+    """The arrays of all hosts, end to end, each left on the first `devices` devices of its host."""
+    if jax.process_count() == 1:
+        return jax.device_get(local)
+    used = [d for host in range(jax.process_count()) for d in jax.local_devices(host)[:devices]]
+    mesh = jax.sharding.Mesh(np.array(used), ("rows",))
+    return multihost_utils.host_local_array_to_global_array(local, mesh, jax.P("rows"))
 
 
 def largest(*values: float) -> np.ndarray:

@@ -66,7 +66,10 @@ class Experiment:
         ]
         self.coords = self._coordinates()
         self.dims = [*["algorithm"] * self.compares, *["point"] * bool(self.points), *self.grid]
-        self.measures = _measures(metrics, [*self.coords, *RECORDS, "step", "return"])
+        # Logged data gives no return, so there a metric of the user's may take the name.
+        self.interactive = any(base.task.interactive for base in self.bases.values())
+        taken = [*self.coords, *RECORDS, "step", *["return"] * self.interactive]
+        self.measures = _measures(metrics, taken)
         self.groups = _groups(self.algos)
         self.num_runs = len(self.algos) * len(self.seeds)
 
@@ -96,11 +99,6 @@ class Experiment:
             coords[name] = ("point", table[0]) if shared else (("algorithm", "point"), table)
         coords |= {name: labels.coordinate(list(axis)) for name, axis in self.grid.items()}
         return xr.Coordinates(coords | {"seed": self.seeds})
-
-
-def is_interactive(algo: Algorithm) -> bool:
-    """Whether `algo` has an environment to be evaluated in, and not only logged data."""
-    return getattr(algo.task, "interactive", True)
 
 
 def _seeds(seeds: Any) -> list[int]:
@@ -156,7 +154,8 @@ def _axis(name: str, values: Any) -> dict[Any, Any]:
     if not values:
         raise ValueError(f"the grid's {name} has no values")
     if len(set(keys)) < len(keys):
-        raise ValueError(f"the grid's {name} has a value twice: {', '.join(map(str, keys))}")
+        hint = "; two layers are (64, 64), or 64x64 on the command line" * (name == "hidden")
+        raise ValueError(f"the grid's {name} has a value twice: {', '.join(map(str, keys))}{hint}")
     return dict(zip(keys, values, strict=True))
 
 
@@ -195,7 +194,7 @@ def _groups(algos: list[Algorithm]) -> list[Group]:
     for point, algo in enumerate(algos):
         leaves, structure = jax.tree.flatten(algo)
         # A dataset is too large to copy for each run, so runs on another go in another group.
-        data = () if is_interactive(algo) else tuple(map(id, jax.tree.leaves(algo.task)))
+        data = () if algo.task.interactive else tuple(map(id, jax.tree.leaves(algo.task)))
         members[structure, tuple((x.shape, x.dtype) for x in leaves), data].append(point)
     groups = []
     for points in members.values():

@@ -4,22 +4,21 @@ import contextlib
 import importlib.metadata
 import json
 import os
+import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
-import jax
 import numpy as np
 import xarray as xr
 
 from pdrl.experiments import storage
 from pdrl.experiments.arrays import Arrays, digest
 from pdrl.experiments.chunks import Layout
-from pdrl.experiments.description import Json, describe, difference
-from pdrl.experiments.devices import is_leader, together
-from pdrl.experiments.experiment import Experiment
+from pdrl.experiments.description import Json, difference
+from pdrl.experiments.devices import is_leader, joined, together
 from pdrl.experiments.storage import Part
 
 FORMAT = 1
@@ -43,11 +42,11 @@ def as_path(folder: PathLike) -> Path:
     return Path(folder).expanduser().resolve()
 
 
-def default_path(experiment: Experiment) -> Path:
+def default_path(description: Json, env: str) -> Path:
     """A folder under ./runs that is this experiment's alone, so that repeating it resumes."""
-    algos = list(experiment.bases.values())
-    identity = digest([json.dumps(describe(experiment), sort_keys=True)])[:8]
-    return Path("runs", "_".join([*(algo.name for algo in algos), algos[0].task.label, identity]))
+    algos = description["algorithms"]
+    identity = digest([json.dumps(description, sort_keys=True)])[:8]
+    return Path("runs", "_".join([*(algo["name"] for algo in algos), env, identity]))
 
 
 def versions() -> dict[str, str]:
@@ -68,9 +67,8 @@ def read_manifest(path: Path) -> Json:
 
 
 @contextlib.contextmanager
-def claim(out: PathLike, description: Json) -> Iterator["Folder"]:
+def claim(path: Path, description: Json) -> Iterator["Folder"]:
     """Hold a folder for one experiment. One that is in other use is refused, and left as it is."""
-    path = as_path(out)
     with contextlib.ExitStack() as stack:
         with together(ValueError):
             if is_leader():
@@ -79,7 +77,14 @@ def claim(out: PathLike, description: Json) -> Iterator["Folder"]:
             if not (path / MANIFEST).exists():
                 raise ValueError(f"out must be on a file system that all hosts share; got {path}")
             folder = Folder(path)
-        yield folder
+        try:
+            yield folder
+        except ValueError:
+            # Refused before any training, as for lack of memory, so free it for the next try.
+            if is_leader() and not folder.manifest["chunks"]:
+                for name in (METRICS, MANIFEST):
+                    (path / name).unlink(missing_ok=True)
+            raise
 
 
 class Folder:
@@ -117,19 +122,24 @@ class Folder:
         except storage.DamagedError:
             warnings.warn(f"{part.path} is damaged, so its work is done again", stacklevel=2)
             (self.policies if part in self.policies else self.checkpoints).remove(part)
+            if is_leader():  # Set aside and not deleted, in case the fault lay in the reading.
+                part.path.rename(f"{part.path}.damaged-{int(time.time())}")
             return None
         return stored
 
     def save_policies(self, runs: np.ndarray, iteration: int, stored: Arrays) -> None:
         """Store finished runs, of which every host has a copy."""
-        self.policies.append(self._save(POLICIES, runs[None], iteration, stored))
+        self.policies.append(self._save(POLICIES, runs, iteration, storage.sealed(stored)))
 
-    def save_checkpoint(self, runs: np.ndarray, iteration: int, stored: Arrays) -> None:
-        """Store this host's row of `runs`, which are still in training."""
+    def save_checkpoint(
+        self, runs: np.ndarray, iteration: int, share: Arrays, devices: int
+    ) -> None:
+        """Store runs that are still in training, of which this host has a share on `devices`."""
+        stored = joined(storage.sealed(share), devices)
         self.checkpoints.append(self._save(CHECKPOINTS, runs, iteration, stored))
 
     def publish(self, metrics: xr.Dataset) -> None:
-        """Write the metrics, then delete the parts that nothing needs any more."""
+        """Delete the parts that nothing needs any more, and write the metrics."""
         copies = np.zeros(metrics["finished"].size, int)
         for part in self.policies:
             copies[part.runs] = KEPT
@@ -139,16 +149,14 @@ class Folder:
             copies[part.runs] += 1
         with self._writing():
             if is_leader():
-                storage.write_metrics(self.path / METRICS, metrics)
                 self._tidy()
+                storage.write_metrics(self.path / METRICS, metrics)
 
     def _save(self, kind: str, runs: np.ndarray, iteration: int, stored: Arrays) -> Part:
         self._serial += 1
         part = Part(self.path / kind / f"{self._serial:06}", iteration, runs.tolist())
         with self._writing():
-            if jax.process_index() < len(runs):
-                part.write(jax.process_index(), stored)
-        with self._writing():
+            part.write(stored)
             if is_leader():
                 part.commit()
         return part

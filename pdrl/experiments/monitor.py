@@ -43,6 +43,11 @@ class Monitor:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of one event; got {callback!r}")
         self.experiment, self.callback = experiment, callback if is_leader() else None
+        coords, dims = experiment.coords, [*experiment.dims, "seed"]
+        sizes = {dim: coords.sizes[dim] for dim in dims}
+        self._labels = {
+            str(n): x.variable.set_dims(sizes).values.ravel() for n, x in coords.items()
+        }
         console = Console(stderr=True)
         self.bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -76,12 +81,8 @@ class Monitor:
         """Call back once for each of these runs."""
         if self.callback is None:
             return
-        coords, dims = self.experiment.coords, [*self.experiment.dims, "seed"]
-        grid = coords.to_dataset()
         for row, run in enumerate(runs.tolist()):
-            position = np.unravel_index(run, [coords.sizes[dim] for dim in dims])
-            place = grid.isel(dict(zip(dims, position, strict=True))).coords
-            settings = {str(name): labels.label(x.values[()]) for name, x in place.items()}
+            settings = {name: labels.label(column[run]) for name, column in self._labels.items()}
             seed = settings.pop("seed")
             metrics = {name: float(values[row]) for name, values in scores.items()}
             self.callback(Event(run, settings, seed, step, metrics))

@@ -63,7 +63,7 @@ def heat_map(scores: xr.DataArray, x: str, y: str, statistic: str, ax: Axes | No
         if np.isinf(value):
             ax.plot(column, row, "x", color="tab:red")
         elif values.size <= MAX_ANNOTATED and not np.isnan(value):
-            colour = "black" if image.norm(value) > 0.6 else "white"
+            colour = "black" if np.greater(image.norm(value), 0.6) else "white"
             ax.text(column, row, f"{value:.3g}", color=colour, size=8, ha="center", va="center")
     for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
         ticks = [f"{v:.3g}" if v.dtype.kind == "f" else _literal(v) for v in scores[name].values]
@@ -108,8 +108,10 @@ def _band(
     if not scores.count():
         return
     value, low, high = (part.values for part in statistics.estimate(scores, statistic).values())
-    if failures := int(np.isinf(scores).any([d for d in scores.dims if d != "seed"]).sum()):
-        caption = f"{caption} ({failures} of {scores.sizes['seed']} seeds failed)".strip()
+    failures = abs(scores) == np.inf
+    failures = failures.any("step") if "step" in scores.dims else failures
+    if failures.any():
+        caption = f"{caption} ({int(failures.sum())} of {failures.size} runs failed)".strip()
     # The leading space keeps matplotlib from hiding a label that starts with an underscore.
     label = " " + _literal(caption) if caption else None
     shown = np.where(np.isfinite(value), value, np.nan)

@@ -1,12 +1,13 @@
 """The results of a sweep as they come in."""
 
+import jax
 import numpy as np
 import xarray as xr
 
 from pdrl.algorithms.base import Algorithm
 from pdrl.experiments import arrays
 from pdrl.experiments.arrays import Arrays
-from pdrl.experiments.experiment import Experiment, is_interactive
+from pdrl.experiments.experiment import Experiment
 from pdrl.experiments.runner import NEVER
 
 # The return that counts as solving a task, and the time limit for which it holds.
@@ -33,7 +34,7 @@ class Record:
         self.diverged_at = np.full(runs, NEVER, np.int32)
         self.finished = np.zeros(runs, bool)
         self._states: dict[int, tuple[Arrays, int]] = {}
-        if any(map(is_interactive, experiment.bases.values())):
+        if experiment.interactive:
             self._curve("return")
 
     def add(self, runs: np.ndarray, scores: Arrays, diverged_at: np.ndarray) -> None:
@@ -110,7 +111,7 @@ class Record:
 
     def _curve(self, name: str) -> np.ndarray:
         if name not in self.curves:
-            self.curves[name] = np.full(self._shape, np.nan, np.float32)
+            self.curves[name] = np.full(self._shape, np.nan, jax.dtypes.canonicalize_dtype(float))
         return self.curves[name]
 
 
@@ -121,4 +122,4 @@ def states_in(stored: Arrays) -> Arrays:
 
 def _solved_at(algo: Algorithm) -> float:
     threshold, limit = SOLVED.get(algo.task.name or "", (np.nan, None))
-    return threshold if algo.task.parameters.get("max_steps_in_episode") == limit else np.nan
+    return float(threshold) if algo.task.parameters.get("max_steps_in_episode") == limit else np.nan

@@ -45,7 +45,7 @@ class Report:
         """The settings and statistics of some points."""
         return [
             statistics.settings_at(self.summary, point)
-            | {str(name): x.variable[point].item() for name, x in self.summary.items()}
+            | {str(name): x.variable[point].values.item() for name, x in self.summary.items()}
             for point in points
         ]
 
@@ -89,11 +89,12 @@ class Report:
 
     def _section(self, path: Path, axes: list[str]) -> Path:
         """A plot along one or two axes, with the others at the best point."""
-        fixed = {dim: index for dim, index in self.ranked[0].items() if dim not in axes}
+        free = [*axes, "algorithm"] if len(axes) == 1 else axes
+        fixed = {dim: index for dim, index in self.ranked[0].items() if dim not in free}
         scores = self.scores.isel(fixed)
         if len(axes) == 1:
             return _picture(
-                path, self.title, lambda ax: plots.sensitivity(scores, *axes, "iqm", ax)
+                path, self.title, lambda ax: plots.sensitivity(scores, axes[0], "iqm", ax)
             )
         title = (
             f"{self.title}\n{labels.caption(statistics.settings_at(self.scores, fixed))}".strip()

@@ -15,7 +15,7 @@ from pdrl.algorithms.base import Algorithm, State
 from pdrl.algorithms.evaluation import evaluate
 from pdrl.core.module import Metrics, all_finite
 from pdrl.exact import diagnostics
-from pdrl.experiments.experiment import Measures, is_interactive
+from pdrl.experiments.experiment import Measures
 
 AXIS = "runs"
 NEVER = -1
@@ -54,7 +54,7 @@ def start_run(algo: Algorithm, keys: jax.Array) -> Progress:
     return Progress(state, zeros, zeros, jnp.array(NEVER, jnp.int32))
 
 
-def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: jax.Array) -> Progress:
+def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: Any) -> Progress:
     """One run, taken from `span[0]` iterations to `span[1]`."""
     names = sorted(start.totals)
 
@@ -86,7 +86,7 @@ def evaluate_run(
     finite = all_finite(state.without_experience())
     diverged_at = _flagged(progress.diverged_at, finite, state.iteration)
     scores = dict(diagnostics.for_sweep(algo, state))
-    if is_interactive(algo):
+    if algo.task.interactive:
         key = jax.random.fold_in(keys[2], state.iteration)
         scores["return"] = evaluate(algo, key, state, episodes).mean()
     for name, measure in measures.items():
@@ -180,7 +180,8 @@ class Runner:
             out_specs=PartitionSpec(AXIS),
             check_vma=False,
         )
-        return jax.jit(program, donate_argnums=2 if common else ())
+        # Without out_shardings, an empty array comes back replicated and the next call refuses it.
+        return jax.jit(program, out_shardings=self.sharding, donate_argnums=2 if common else ())
 
 
 def _flagged(diverged_at: jax.Array, finite: jax.Array, iteration: jax.Array) -> jax.Array:

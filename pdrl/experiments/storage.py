@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from pdrl.experiments import arrays
 from pdrl.experiments.arrays import Arrays
 
 INDEX = "runs.json"
+ARRAYS = "arrays"
 CHECKSUM = "checksum"
 UNFINISHED = ".tmp"
 
@@ -23,15 +25,14 @@ class DamagedError(OSError):
 
 
 class Part(NamedTuple):
-    """Some runs after the same number of iterations, in a folder.
+    """Some runs after the same number of iterations: an Orbax checkpoint and an index.
 
-    Each host writes one Orbax checkpoint, a piece. The index is written last, and a folder with
-    no index does not count.
+    The index is written last, and a folder with no index does not count.
     """
 
     path: Path
     iteration: int
-    pieces: list[list[int]]  # the run in each row of each piece
+    rows: list[int]  # the run in each row of the arrays
 
     @classmethod
     def all_in(cls, folder: Path) -> list["Part"]:
@@ -47,34 +48,27 @@ class Part(NamedTuple):
     @property
     def runs(self) -> np.ndarray:
         """The runs that it holds, in order."""
-        return np.unique(np.concatenate(self.pieces))
+        return np.unique(self.rows)
 
-    def write(self, piece: int, stored: Arrays) -> None:
-        """Store one piece."""
-        checksum = np.frombuffer(_checksum(stored).encode(), np.uint8)
+    def write(self, stored: Arrays) -> None:
+        """Store arrays from `sealed`. Every host must call this."""
+        import orbax.checkpoint as ocp
+
         try:
-            _checkpointer().save(self.path / str(piece), stored | {CHECKSUM: checksum})
+            ocp.PyTreeCheckpointer().save(self.path / ARRAYS, stored)
         except ValueError as error:  # This is how TensorStore reports a full disk.
             raise OSError(str(error).partition(" [")[0]) from error
 
     def commit(self) -> None:
-        """Make the part count, once all its pieces are stored."""
-        write_json(self.path / INDEX, {"iteration": self.iteration, "pieces": self.pieces}, None)
+        """Make the part count, once its arrays are stored."""
+        write_json(self.path / INDEX, {"iteration": self.iteration, "rows": self.rows}, None)
 
     def read(self, runs: np.ndarray) -> Arrays:
-        """The rows of these runs. Pieces that hold none of them are not read."""
-        places = {r: (p, i) for p, piece in enumerate(self.pieces) for i, r in enumerate(piece)}
-        pieces, rows = np.transpose([places[run] for run in runs])
-        found = [arrays.rows(self._piece(p), rows[pieces == p]) for p in np.unique(pieces)]
-        if len(found) == 1:
-            return found[0]
-        order = np.argsort(np.argsort(pieces, kind="stable"))
-        return arrays.rows(arrays.concatenate(found), order)
-
-    def _piece(self, piece: int) -> Arrays:
+        """The rows of these runs."""
+        row_of = {run: row for row, run in enumerate(self.rows)}
         try:
-            stored = _checkpointer().restore(self.path / str(piece))
-            intact = stored.pop(CHECKSUM).tobytes() == _checksum(stored).encode()
+            stored = arrays.rows(_restore(self.path / ARRAYS), [row_of[run] for run in runs])
+            intact = np.array_equal(stored.pop(CHECKSUM), _checksums(stored))
         except (MemoryError, PermissionError):
             raise
         except Exception as error:  # Orbax raises all kinds, by which file is torn.
@@ -82,6 +76,11 @@ class Part(NamedTuple):
         if not intact:
             raise DamagedError(f"{self.path} is damaged")
         return stored
+
+
+def sealed(stored: Arrays) -> Arrays:
+    """`stored` with a checksum for each row."""
+    return stored | {CHECKSUM: _checksums(stored)}
 
 
 def numbered(folder: Path) -> list[Path]:
@@ -127,17 +126,20 @@ def read_metrics(path: Path) -> xr.Dataset:
     return metrics
 
 
-def _checksum(stored: Arrays) -> str:
-    return arrays.digest(item for name in sorted(stored) for item in (name, stored[name]))
+def _checksums(stored: Arrays) -> np.ndarray:
+    columns = [np.asarray(stored[name]) for name in sorted(stored)]
+    sums = [0] * len(columns[0])
+    for column in columns:
+        sums = [zlib.crc32(row.tobytes(), crc) for row, crc in zip(column, sums, strict=True)]
+    return np.array(sums, np.uint32)
 
 
-def _checkpointer() -> Any:
+def _restore(path: Path) -> Arrays:
     import orbax.checkpoint as ocp
 
-    # Each host writes alone, so that any other number of hosts can read what it wrote.
+    # Alone and into NumPy, so that any one host can read what any number of them wrote.
     host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(
-        primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
-    )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(), multiprocessing_options=alone)
+    names = reader.metadata(path).item_metadata.tree
+    return reader.restore(path, restore_args=dict.fromkeys(names, ocp.RestoreArgs(np.ndarray)))

@@ -1,8 +1,8 @@
 """Many seeds and settings in one call."""
 
-import contextlib
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from pdrl.core.settings import as_real
@@ -56,24 +56,24 @@ def sweep(
         memory: The bytes that runs may take on each device. The default is a share of what is free.
     """
     experiment = Experiment(algo, seeds, grid, points, evals, episodes, metrics)
-    return conduct(experiment, out, callback, checkpoint_every, memory)
+    holding = None if out is None else claim(as_path(out), describe(experiment))
+    return conduct(experiment, holding, callback, checkpoint_every, memory)
 
 
 def conduct(
     experiment: Experiment,
-    out: PathLike | None = None,
+    holding: AbstractContextManager[Folder] | None = None,
     callback: Callable[[Event], Any] | None = None,
     checkpoint_every: float | None = None,
     memory: float | None = None,
 ) -> Result:
-    """Do what remains of an experiment. The arguments are `sweep`'s."""
+    """Do what remains of an experiment, in the folder that `holding` claims."""
     pacer = Pacer(_positive("checkpoint_every", checkpoint_every))
     room = chunks.Room.measure(_positive("memory", memory))
     record, monitor = Record(experiment), Monitor(experiment, callback)
     for group in experiment.groups:  # So that a group that cannot fit is refused now.
         chunks.plan(group.algo, 1, chunks.state_bytes(group.algo)[0], room)
-    holding = contextlib.nullcontext() if out is None else claim(as_path(out), describe(experiment))
-    with holding as folder:
+    with holding or nullcontext() as folder:
         if folder:
             _restore_finished(folder, record, monitor)
         for number in range(len(experiment.groups)):

@@ -130,7 +130,7 @@ class Training:
             if self.folder and current:
                 shares, iteration, progress = current
                 stored = arrays.flatten(progress) | self.record.export(shares[jax.process_index()])
-                self.folder.save_checkpoint(shares, iteration, stored)
+                self.folder.save_checkpoint(shares.ravel(), iteration, stored, self.layout.devices)
             if self.folder:
                 self.folder.publish(self.record.dataset())
 
