@@ -18,33 +18,34 @@ import chex
 import xarray as xr
 
 import pdrl
-from pdrl.experiments import storage
+from pdrl.experiments import chunks, storage
 
 SEEDS = 9
 RATES = [1e-4, 3e-4, 1e-3, 3e-3]
-STEPS_PER_KILL = 4000
-LONGEST_LIFE = 0.5  # seconds from a process's first evaluation
+STEPS_PER_KILL = 1000
+LONGEST_DELAY = 0.2  # seconds
 
 
-def train(out, kills, every, evaluating=None):
+def train(out, kills, doomed):
     pdrl.use_cpu_cores(2)
-    steps = STEPS_PER_KILL * kills
-    algo = pdrl.make(
-        "pd-q", "CartPole-v1", total_steps=steps, hidden=8, batch_size=8, buffer_size=256
-    )
-    callback = evaluating and (lambda event: evaluating.set())
-    options = {"evals": 8 * kills, "episodes": 2, "checkpoint_every": every, "callback": callback}
-    pdrl.sweep(algo, SEEDS, {"primal_lr": RATES}, out, **options)
+    chunks.preferred_runs_per_device = lambda algo: 5  # Four chunks, the last of them padded.
+    sizes = {"hidden": 8, "batch_size": 8, "buffer_size": 256}
+    algo = pdrl.make("pd-q", "CartPole-v1", total_steps=STEPS_PER_KILL * kills, **sizes)
+    every = 0.01 if doomed else None
+    grid = {"primal_lr": RATES}
+    pdrl.sweep(algo, SEEDS, grid, out, evals=2 * kills, episodes=2, checkpoint_every=every)
+    if doomed:
+        signal.pause()
 
 
-def standing(out):
-    """How far the sweep in `out` has got, and whether it was saving."""
-    if not (out / "metrics.nc").exists():
-        return "before its first save"
+def share_done(out):
+    path = out / "metrics.nc"
+    return storage.read_metrics(path)["evaluated"].mean().item() if path.exists() else 0.0
+
+
+def was_saving(out):
     parts = [p for kind in ("checkpoints", "policies") for p in (out / kind).glob("*")]
-    saving = list(out.glob("*.tmp")) or not all((p / storage.INDEX).exists() for p in parts)
-    done = pdrl.load(out).metrics["evaluated"].mean().item()
-    return f"with {done:.0%} done" + (", during a save" if saving else "")
+    return any(out.glob("*.tmp")) or not all((p / storage.INDEX).exists() for p in parts)
 
 
 def main():
@@ -64,23 +65,24 @@ def main():
 
     with tempfile.TemporaryDirectory() as scratch:
         whole, out = Path(scratch, "whole"), Path(scratch, "killed")
-        start(whole, args.kills, None).join()
-        start_up = 0.0
+        start(whole, args.kills, False).join()
+        life = 0.0
         for kill in range(args.kills):
-            evaluating, began = context.Event(), time.monotonic()
-            process = start(out, args.kills, 0.01, evaluating)
+            began, process = time.monotonic(), start(out, args.kills, True)
             if kill % 5 == 4:  # While it claims the folder, compiles or restores.
-                time.sleep(draw.uniform(0.5, 1) * start_up)
-            else:
-                while process.is_alive() and not evaluating.wait(1):
-                    pass
-                start_up = time.monotonic() - began
-                time.sleep(draw.uniform(0, LONGEST_LIFE))
+                time.sleep(draw.uniform(0.5, 1) * life)
+            else:  # Somewhere in this kill's own stretch of the sweep, so that they cover it all.
+                target = (kill + draw.random()) / args.kills
+                while process.is_alive() and share_done(out) < target:
+                    time.sleep(0.05)
+                time.sleep(draw.uniform(0, LONGEST_DELAY))
+                life = time.monotonic() - began
             process.kill()
             process.join()
-            assert process.exitcode == -signal.SIGKILL, "the sweep ended before it was stopped"
-            print(f"{kill + 1:2}: killed {standing(out)}", flush=True)
-        start(out, args.kills, None).join()
+            assert process.exitcode == -signal.SIGKILL, "the sweep failed by itself"
+            saving = ", with a save unfinished" * was_saving(out)
+            print(f"{kill + 1:2}: killed at {share_done(out):.0%}{saving}", flush=True)
+        start(out, args.kills, False).join()
 
         expected, found = pdrl.load(whole), pdrl.load(out)
         assert found.metrics["finished"].all()

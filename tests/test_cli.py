@@ -94,7 +94,7 @@ def test_train_writes_a_folder_that_resumes_loads_and_reports(command, tmp_path,
     status, _, errors = command(line, "--out", "~/my runs/b")
     assert status == 2 and "another experiment" in errors
     status, output, _ = command("report --metric q_value", str(folder), "~/my runs/b")
-    assert status == 0 and "final q_value" in output and "~/my runs/b" in output
+    assert status == 0 and "final q_value" in output and "\nb " in output
     assert len(pd.read_csv(folder / "comparison.csv")) == 5
 
 

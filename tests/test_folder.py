@@ -86,6 +86,8 @@ def test_ctrl_c_saves_first_and_resuming_repeats_no_work(halfway, whole):
 
 
 def test_an_unfinished_sweep_loads(halfway, whole):
+    with pytest.raises(ZeroDivisionError):  # A resume that dies before it saves must lose nothing.
+        run(halfway, callback=lambda event: 1 / 0)
     result = pdrl.load(halfway, walk())
     assert result.metrics["finished"].values.tolist() == [[True, True, False], [False] * 3]
     assert result.metrics["evaluated"].sum("step").values.tolist() == [[4, 4, 3], [3, 0, 0]]

@@ -62,7 +62,5 @@ def text(value: Any) -> str:
 
 def caption(settings: Mapping[str, Any]) -> str:
     """Settings as one line, such as "pd-q, primal_lr=0.001"."""
-    return ", ".join(
-        text(value) if name == "algorithm" else f"{name}={text(value)}"
-        for name, value in settings.items()
-    )
+    others = [f"{name}={text(value)}" for name, value in settings.items() if name != "algorithm"]
+    return ", ".join([text(settings["algorithm"]), *others] if "algorithm" in settings else others)

@@ -137,7 +137,11 @@ def _quantity(scores: xr.DataArray, statistic: str) -> str:
 def _finish(ax: Axes, x: str, y: str) -> Axes:
     ax.set(xlabel=_literal(x), ylabel=_literal(y))
     ax.grid(alpha=0.3)
-    if ax.get_legend_handles_labels()[0]:
+    captions = ax.get_legend_handles_labels()[1]
+    if len(captions) > 4:  # A legend this long would hide the curves.
+        columns = 1 + (max(map(len, captions)) < 50)
+        ax.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=columns)
+    elif captions:
         ax.legend(fontsize="small")
     return ax
 

@@ -104,26 +104,30 @@ class Report:
 
 def show(reports: Mapping[str, Report], console: Console) -> None:
     """Print one table for all the reports, by name, and their notes."""
-    count = max(MAX_ROWS // len(reports), 1)
+    reports, count = _shortly_named(reports), max(MAX_ROWS // len(reports), 1)
     rows = _rows(reports, count)
     named = dict.fromkeys(name for row in rows for name in row)
     settings = [n for n in named if n.removesuffix("_low").removesuffix("_high") not in COLUMNS]
-    columns = [n for n in COLUMNS if n != "solved" or any(r.get(n, np.nan) >= 0 for r in rows)]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    wanted = {
+        "diverged": any(row["diverged"] for row in rows),
+        "solved": any(row.get("solved", np.nan) >= 0 for row in rows),
+    }
+    columns = [name for name in COLUMNS if wanted.get(name, True)]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for name in [*settings, *columns]:
         heading = Text("iqm [95% interval]" if name == "iqm" else name)
-        table.add_column(heading, justify="left" if name in settings else "right", overflow="fold")
+        table.add_column(heading, justify="left" if name in settings else "right")
     for row in rows:
         cells = [labels.text(row.get(name, "")) for name in settings]
         table.add_row(*map(Text, [*cells, *(_cell(name, row) for name in columns)]))
     titles = (f"{report.title}: final {report.metric}" for report in reports.values())
-    console.print(Text("\n".join(dict.fromkeys(titles)), "bold"))
-    if not console.is_terminal:  # A file has no width, so rows stay whole.
-        console.width = 1000
+    console.width = 1000  # A number that is folded or cut is worse than a long line.
+    console.print(Text("\n".join(dict.fromkeys(titles)) + "\n", "bold"))
     console.print(table)
+    console.print()
     for name, report in reports.items():
         for note in report.notes(count):
-            console.print(Text(f"{name}: {note}" if len(reports) > 1 else note), soft_wrap=True)
+            console.print(Text(f"{name}: {note}" if len(reports) > 1 else note))
 
 
 def write(reports: Mapping[str, Report], out: str | None) -> dict[Path, list[str]]:
@@ -139,12 +143,20 @@ def write(reports: Mapping[str, Report], out: str | None) -> dict[Path, list[str
 
 def _compare(reports: Mapping[str, Report], folder: Path) -> list[Path]:
     def draw(ax: Any) -> None:
-        for name, report in reports.items():
+        for name, report in _shortly_named(reports).items():
             report.draw_curves(ax, max(MAX_CURVES // len(reports), 1), name)
+        metrics = ", ".join(dict.fromkeys(report.metric for report in reports.values()))
+        ax.set_ylabel(f"{metrics} (interquartile mean)")
 
     title = "; ".join(dict.fromkeys(report.title for report in reports.values()))
     table = _csv(folder / "comparison.csv", _rows(reports, None))
     return [table, _picture(folder / "comparison.png", title, draw)]
+
+
+def _shortly_named(reports: Mapping[str, Report]) -> Mapping[str, Report]:
+    """The reports by the last part of their folders' names, if that tells them apart."""
+    short = {as_path(name).name: report for name, report in reports.items()}
+    return short if len(short) == len(reports) else reports
 
 
 def _rows(reports: Mapping[str, Report], count: int | None) -> list[dict[str, Any]]:
@@ -184,7 +196,7 @@ def _csv(path: Path, rows: list[dict[str, Any]]) -> Path:
 
 
 def _picture(path: Path, title: str, draw: Callable[[Any], Any]) -> Path:
-    figure = Figure((7, 4.5), dpi=120, layout="constrained")
+    figure = Figure((7, 5), dpi=120, layout="constrained")
     ax = figure.subplots()
     draw(ax)
     plots.set_title(ax, title)

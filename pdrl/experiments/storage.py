@@ -41,7 +41,7 @@ class Part(NamedTuple):
         for path in numbered(folder):
             try:
                 parts.append(cls(path, **json.loads((path / INDEX).read_bytes())))
-            except (OSError, ValueError):
+            except (FileNotFoundError, ValueError, TypeError):
                 continue
         return parts
 

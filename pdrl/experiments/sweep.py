@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
+
 from pdrl.core.settings import as_real
 from pdrl.experiments import chunks
 from pdrl.experiments.description import describe
@@ -97,7 +99,9 @@ def _restore_finished(folder: Folder, record: Record, monitor: Monitor) -> None:
             record.restore(part.runs, stored)
             record.finish(part.runs, stored)
             monitor.restored(len(part.runs) * part.iteration)
-    folder.publish(record.dataset())
+    # The file knows more than the record does until a checkpoint has been read.
+    if folder.checkpoint_of(np.flatnonzero(~record.finished)) is None:
+        folder.publish(record.dataset())
 
 
 def _positive(name: str, value: float | None) -> float | None:
