@@ -1,5 +1,7 @@
 """`pdrl.exact` against plain NumPy on random MDPs."""
 
+import re
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -68,6 +70,8 @@ def test_errors_of_a_q_function(seed):
     assert_close(exact.best_dual(*args, np.eye(6), weights), delta)
     twice = np.concatenate([features, features], axis=-1)
     assert_close(exact.best_dual(*args, twice, weights), np.tile(best, 2) / 2)
+    assert_close(exact.projected_residual(*args, twice, weights), best @ moments @ best)
+    assert_close(exact.projected_residual(*args, np.eye(6), weights), residual(q))
 
 
 class Softmax(eqx.Module):
@@ -98,6 +102,17 @@ def test_jit_and_vmap_over_mdps_and_gamma():
         for _ in range(2000):
             q = rewards + gamma * transitions @ q.max(1)
         assert_close(found[i], q)
+
+
+def test_no_lapack_call_is_batched_on_a_cpu():
+    # Batched calls can hang a sweep. The type that follows each call's name is its matrix's.
+    def figures(mdp):
+        dual = exact.best_dual(mdp, 0.9, GREEDY, exact.optimal_q(mdp, 0.9), np.eye(6))
+        return dual, exact.policy_gradient(mdp, 0.9, np.full((6, 3), 1 / 3))
+
+    mdps = jax.tree.map(lambda x: np.stack([x] * 5), Problem.random(0).mdp())
+    text = jax.jit(jax.vmap(figures)).trace(mdps).lower(lowering_platforms=("cpu",)).as_text()
+    assert set(re.findall(r"@lapack_.*: \(tensor<([\dx]+)xf", text)) == {"6x6"}
 
 
 def test_undiscounted_values_where_a_tie_allows_a_walk_without_end():
@@ -168,6 +183,15 @@ def test_diagnostics_are_in_the_environments_units():
         "optimality_gap": p.start @ p.solve(greatest).max(1) - p.score(policy),
     }
     assert exact.diagnostics.for_sweep(algo, state) == pytest.approx(wanted, rel=1e-3)
+
+
+def test_the_actor_critics_gap_is_its_stochastic_policys():
+    p = Problem.random(0)
+    algo = pdrl.make("ac", p.mdp().env, gamma=p.gamma)
+    state = algo.init(jax.random.key(0))
+    policy = np.asarray(jax.vmap(state.actor)(jnp.arange(6)))
+    gap = p.start @ p.solve(greatest).max(1) - p.score(policy)
+    assert exact.diagnostics.for_sweep(algo, state) == pytest.approx({"optimality_gap": gap}, 1e-3)
 
 
 def test_no_diagnostics_without_exact_answers():

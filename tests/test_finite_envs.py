@@ -120,7 +120,7 @@ def test_slippery_grid():
 @pytest.mark.parametrize("noise", [0.02, 0.3])
 def test_the_rings_grid_gives_the_closed_form_values(noise):
     env, params = registry.lookup("Ring-pdrl")
-    params = type(params)(noise=noise)
+    params = params.replace(noise=noise)
     x = np.asarray(exact.as_mdp((env, params)).observations, float)
     # Each Fourier mode is an eigenfunction of a step, and the mean reward is the mode -cos.
     damping, shift = np.exp(-2 * (np.pi * noise) ** 2), 0.2 * np.pi

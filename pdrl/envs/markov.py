@@ -62,7 +62,7 @@ def _stationary(mdp: FiniteMDP, policy: jax.Array) -> jax.Array:
 
 @compiled
 def _sampled(mdp: FiniteMDP, policy: jax.Array) -> jax.Array:
-    def double(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def double(carry: Any) -> Any:
         # With m the current bit's worth, `power` is P^m and `block` the visits in m steps.
         bits, power, block, visits = carry
         visits = jnp.where(bits % 2 == 1, block + visits @ power, visits)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdrl.core.module import Module
 from pdrl.core.settings import Configured, Real, as_count, real
 from pdrl.envs import registry
 
@@ -16,7 +15,15 @@ MAX_TRANSITIONS = 2**24
 SUM_TOLERANCE = 1e-3
 
 
-class FiniteMDP(Configured):
+class Params(Configured):
+    """An environment's parameters, with the `replace` that gymnax's own have."""
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with other fields."""
+        return dataclasses.replace(self, **changes)
+
+
+class FiniteMDP(Params):
     """A finite MDP. Every field is an array leaf, so MDPs of one size share a program and vmap.
 
     Attributes:
@@ -97,12 +104,8 @@ class FiniteMDP(Configured):
 
         return SHARED, self
 
-    def replace(self, **changes: Any) -> Self:
-        """A checked copy with other fields."""
-        return dataclasses.replace(self, **changes)
 
-
-class Griddable(Module):
+class Griddable(Params):
     """The parameters of an environment with a continuous state that a finite MDP approximates."""
 
     def grid(self) -> FiniteMDP:

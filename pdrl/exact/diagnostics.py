@@ -40,9 +40,9 @@ def for_sweep(algo: Any, state: Any) -> Metrics:
 def _figures(algo: Any, state: Any) -> Metrics:
     mdp, gamma = as_mdp(algo.task), algo.gamma
     if not hasattr(algo, "bellman_operator"):
-        if not hasattr(algo, "action_probabilities"):
+        if not hasattr(state, "actor"):
             return {}
-        policy = as_table("policy", mdp, lambda obs: algo.action_probabilities(state, obs))
+        policy = as_table("policy", mdp, lambda obs: state.actor(state.scaling.obs(obs)))
         return {"optimality_gap": optimality_gap(mdp, gamma, policy)}
 
     operator = algo.bellman_operator

@@ -11,9 +11,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from pdrl.core.linalg import explained, least_squares
 from pdrl.core.module import PyTree, compiled
 from pdrl.core.operators import Operator
-from pdrl.core.regression import least_squares
 from pdrl.core.settings import Real
 from pdrl.envs.markov import sampling_distribution
 from pdrl.envs.mdp import FiniteMDP, as_mdp, as_table
@@ -70,7 +70,7 @@ def best_dual(
     equally good weights it gives the shortest.
     """
     mdp = as_mdp(mdp)
-    return _fitted(mdp, residuals(mdp, gamma, operator, q), features, weights)[0]
+    return _regress(least_squares, mdp, residuals(mdp, gamma, operator, q), features, weights)
 
 
 def projected_residual(
@@ -78,9 +78,7 @@ def projected_residual(
 ) -> jax.Array:
     """The weighted mean square of the best linear dual. It is the part of J that the dual sees."""
     mdp = as_mdp(mdp)
-    weights = as_weights(mdp, weights)
-    fit = _fitted(mdp, residuals(mdp, gamma, operator, q), features, weights)[1]
-    return jnp.sum(weights * fit**2)
+    return _regress(explained, mdp, residuals(mdp, gamma, operator, q), features, weights).sum()
 
 
 def live(mdp: FiniteMDP, table: jax.Array) -> jax.Array:
@@ -122,10 +120,9 @@ def _residuals(mdp: FiniteMDP, gamma: Real, operator: Operator, q: jax.Array) ->
     return live(mdp, q - backup(mdp, gamma, operator, q))
 
 
-def _fitted(mdp: FiniteMDP, target: jax.Array, features: Any, weights: Any) -> tuple[Any, Any]:
-    """The best linear weights for `target`, and their values."""
+def _regress(fit: Any, mdp: FiniteMDP, target: jax.Array, features: Any, weights: Any) -> jax.Array:
+    """`fit(features, target, weights)` over all states and actions, or for each action apart."""
     features, weights = as_features(mdp, features), as_weights(mdp, weights)
     if features.ndim == 2:
-        return jax.vmap(least_squares, (None, 1, 1), 1)(features, target, weights)
-    best, fit = least_squares(features.reshape(target.size, -1), target.ravel(), weights.ravel())
-    return best, fit.reshape(target.shape)
+        return jax.vmap(fit, (None, 1, 1), -1)(features, target, weights)
+    return fit(features.reshape(target.size, -1), target.ravel(), weights.ravel())

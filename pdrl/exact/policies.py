@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from pdrl.core import linalg
 from pdrl.core.module import PyTree, compiled
 from pdrl.core.settings import Real
 from pdrl.envs.markov import chain
@@ -50,6 +51,6 @@ def from_start(mdp: FiniteMDP, parts: jax.Array) -> jax.Array:
 
 @compiled
 def _discounted(mdp: FiniteMDP, gamma: Real, policy: jax.Array) -> jax.Array:
-    visits = jnp.linalg.solve(jnp.eye(mdp.num_states) - gamma * chain(mdp, policy).T, mdp.start)
+    visits = linalg.solve(jnp.eye(mdp.num_states) - gamma * chain(mdp, policy).T, mdp.start)
     visits = jnp.maximum(visits, 0)
     return visits[:, None] / visits.sum() * policy

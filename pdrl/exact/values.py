@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pdrl.core import linalg
 from pdrl.core.module import compiled
 from pdrl.core.operators import Operator, Optimality, Soft
 from pdrl.core.settings import Real, as_real
@@ -53,7 +54,7 @@ def accumulate(mdp: FiniteMDP, gamma: Real, policy: jax.Array, rewards: jax.Arra
     """The discounted sum of `rewards` under a policy, or NaN if the sum has no end."""
     system = jnp.eye(mdp.num_states) - gamma * chain(mdp, policy)
     sides = jnp.stack([jnp.sum(policy * rewards, axis=-1), jnp.ones(mdp.num_states)], axis=-1)
-    values, horizon = jnp.linalg.solve(system, sides).T
+    values, horizon = linalg.solve(system, sides).T
     # Rounding turns a singular system into a huge or negative horizon, seldom an infinite one.
     ends = jnp.all((horizon > 0.5) & (horizon * jnp.finfo(horizon.dtype).eps < 0.05))
     return jnp.where(ends, rewards + gamma * mdp.continuing @ values, jnp.nan)

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pdrl.core import linalg
 from pdrl.core.module import Module, PyTree, compiled
 from pdrl.core.operators import Evaluation, Operator, check_probabilities
 from pdrl.core.settings import Configured, Real, as_count, as_real, part, real, setting
@@ -127,7 +128,7 @@ class KernelEstimator(Configured):
             steps, alpha, missing, _, slope = carry
             system = regression - batch.discount[:, None] * onward * (slope @ taken.T)
             # Full steps are policy iteration, which can cycle once values are approximate.
-            alpha += jnp.where(steps < FULL_STEPS, 1, 0.5) * jnp.linalg.solve(system, missing)
+            alpha += jnp.where(steps < FULL_STEPS, 1, 0.5) * linalg.solve(system, missing)
             return steps + 1, alpha, *shortfall(alpha)
 
         carry = (0, jnp.zeros(n), *shortfall(jnp.zeros(n)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from pdrl.core import linalg
 from pdrl.core.module import Wrapped, unwrap
 from pdrl.core.operators import Operator, Optimality, Rescaled
 from pdrl.core.settings import Configured, Real, function, real
@@ -52,7 +53,7 @@ class LeastSquaresOracle(Configured):
         design = self._design(query).reshape(errors.size, -1)
         # QR, because the normal equations would square the condition number.
         padded = jnp.concatenate([design, jnp.sqrt(self.ridge) * jnp.eye(design.shape[1])])
-        basis = jnp.linalg.qr(padded)[0][: errors.size]
+        basis = linalg.orthonormal_basis(padded)[: errors.size]
         leverage = jnp.sum(basis**2, axis=1)
         others = basis @ (errors @ basis) - leverage * errors
         # Below the floor both parts are rounding error: no other transition says anything here.

@@ -40,7 +40,7 @@ def random_walk() -> FiniteMDP:
     rewards = np.zeros((5, 2))
     rewards[0, 0], rewards[4, 1] = -1, 1
     to = np.eye(6)
-    return _episodic(to[np.arange(5)[:, None] + [-1, 1]], rewards, start=to[2], limit=1000)
+    return _episodic([to[[i - 1, i + 1]] for i in range(5)], rewards, start=to[2], limit=1000)
 
 
 def boyan_chain() -> FiniteMDP:

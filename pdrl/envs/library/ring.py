@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from gymnax.environments import environment, spaces
 
-from pdrl.core.settings import Configured, Real, real
+from pdrl.core.settings import Real, real
 from pdrl.envs.finite import Position
 from pdrl.envs.mdp import FiniteMDP, Griddable
 
 GRID_POINTS = 256
 
 
-class RingParams(Configured, Griddable):
+class RingParams(Griddable):
     """A point on a circle of length 1 moves `stride` down or up, plus Gaussian noise.
 
     The grid is the trapezoid rule on a smooth periodic function. With noise of at least a few

@@ -23,6 +23,8 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
         "policy evaluation": Evaluation(lambda obs: jnp.array([0.25, 0.75])),
         "soft Q-learning": Soft(0.5),
     }
+    if quick:
+        operators = {"Q-learning": Optimality()}
     figure, axes = panels(*(f"{name}, {seeds} seeds" for name in operators))
     results = {}
     for ax, (name, operator) in zip(axes, operators.items(), strict=True):

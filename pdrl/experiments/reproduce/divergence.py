@@ -23,22 +23,24 @@ class Case(NamedTuple):
     gamma: float
     rate: float
     dual_rate: float
+    steps: int
     ceiling: float = 1e30
 
 
 CASES = {
-    "Baird": Case("Baird-pdrl", 0.99, 0.01, 0.1),
+    "Baird": Case("Baird-pdrl", 0.99, 0.01, 0.1, 5000),
     # SGD's steps grow with V squared. Past the ceiling, one step throws theta anywhere at all.
-    "spiral": Case("Spiral-pdrl", 0.9, 0.002, 0.5, ceiling=100.0),
+    "spiral": Case("Spiral-pdrl", 0.9, 0.0015, 1.2, 30_000, ceiling=100.0),
 }
 
 
 def run(out: Path, quick: bool = False) -> dict[str, Any]:
-    seeds, steps = (8, 1000) if quick else (256, 5000)
-    updates = np.unique(np.geomspace(1, steps, 150).round().astype(int))
+    seeds = 8 if quick else 256
     figure, axes = panels(*(f"{name}, {seeds} seeds" for name in CASES))
     results: dict[str, Any] = {}
     for ax, (name, case) in zip(axes, CASES.items(), strict=True):
+        steps = 1000 if quick else case.steps
+        updates = np.unique(np.geomspace(1, steps, 150).round().astype(int))
         for colour, (label, curves) in zip(("C3", "C0"), _runs(case, seeds, steps), strict=True):
             gone = np.logical_or.accumulate(~(curves["value error"] < case.ceiling), axis=1)
             for style, (measure, runs) in zip(("-", "--"), curves.items(), strict=True):
@@ -72,7 +74,7 @@ def _runs(case: Case, seeds: int, steps: int) -> Iterator[tuple[str, Any]]:
         "TD": (TD(operator, case.rate), [primal]),
         "saddle point": (saddle, [primal, dual]),
     }
-    size = {"seeds": seeds, "steps": steps, "batch_size": 16, "points": steps}
+    size = {"seeds": seeds, "steps": steps, "batch_size": 8, "points": steps}
     for label, (learner, networks) in learners.items():
         curves = measure(train(learner, networks, sampler, lambda state: state.primal, **size))
         yield label, dict(zip(("value error", "residual"), map(np.asarray, curves), strict=True))

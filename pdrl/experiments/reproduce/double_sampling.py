@@ -45,8 +45,10 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
         def measure(state: Any, states: jax.Array = states) -> jax.Array:
             return jax.vmap(state.primal)(states)[:, 0]
 
-        for colour, (label, parts) in zip(("C3", "C0"), learners.items(), strict=True):
-            values = np.asarray(train(*parts, sampler, measure, **size))
+        for colour, (label, (learner, networks)) in zip(
+            ("C3", "C0"), learners.items(), strict=True
+        ):
+            values = np.asarray(train(learner, networks, sampler, measure, **size))
             band(ax, updates, values[..., 1], f"{label}: B", color=colour)
             band(ax, updates, values[..., 2], f"{label}: C", color=colour, ls="--")
             mean, spread = values[:, -1].mean(0), values[:, -1].std(0).max()

@@ -27,6 +27,8 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
         "Q-learning": Optimality(),
         "policy evaluation": Evaluation(lambda obs: jnp.full(ACTIONS, 1 / ACTIONS)),
     }
+    if quick:
+        operators = {"Q-learning": Optimality()}
     figure, axes = panels(*(f"{name}, {seeds} seeds" for name in operators))
     errors, results = np.array(ERRORS), {}
     for ax, (name, operator) in zip(axes, operators.items(), strict=True):
