@@ -16,7 +16,7 @@ import pdrl
 
 SEEDS = 16
 SADDLE = {"critic_learner": "saddle-point"}
-UNCORRECTED = {"correction": 0, "critic_lr": 2e-3, "critic_steps": 32, "batch_size": 128}
+UNCORRECTED = {"correction": 0, "optimizer": "rmsprop", "critic_lr": 1e-3, "critic_steps": 32}
 TASKS = ("CartPole-v1", "Pendulum-v1", "MountainCarContinuous-v0", "Acrobot-v1")
 
 
@@ -86,10 +86,23 @@ def control(out):
 
 
 def paper(out):
+    algo = pdrl.make("ac", "LQR-pdrl", preset="paper")
+    env, params = algo.task.env, algo.task.params
+
+    def gap(policy):
+        return lambda a, state: env.excess_cost(
+            params, lambda k, x: getattr(a, policy)(k, state, x), jax.random.key(0), 64, a.gamma
+        )
+
+    measures = {policy: gap(policy) for policy in ("sample", "act")}
+    grid = {"actor_lr": {"first": 0, "last": algo.actor_lr}}
+    gaps = pdrl.sweep(algo, SEEDS, grid, evals=1, episodes=1, metrics=measures).metrics
+    for policy in measures:
+        first, last = np.median(gaps[policy].values[..., -1], axis=1)
+        print(f"LQR-pdrl, paper preset, discounted gap of {policy}: {first:.1f} to {last:.1f}")
     algo = pdrl.make("ac", "CartPole-v1", preset="paper")
     report("CartPole-v1, paper preset, actor_lr=0", algo.replace(actor_lr=0))
     report("CartPole-v1, paper preset", algo)
-    report("CartPole-v1, paper preset, baseline", algo.replace(baseline=True))
 
 
 def ablation(out):
