@@ -8,6 +8,7 @@ import pytest
 from gymnax.environments import environment, spaces
 
 import pdrl
+from pdrl.experiments import reproduce
 
 KEY = jax.random.key(0)
 
@@ -64,7 +65,7 @@ def relative_costs(algo, seeds):
     def one(key):
         return cost(algo.init(jax.random.split(key)[0])), cost(trained(algo, key))
 
-    return jax.device_get(jax.jit(jax.vmap(one))(jax.random.split(KEY, seeds)))
+    return np.transpose(list(map(jax.jit(one), jax.random.split(KEY, seeds))))
 
 
 @pytest.mark.parametrize("learner", ["fitted", "saddle-point"])
@@ -83,9 +84,10 @@ def test_the_paper_preset_closes_half_of_the_gap():
     ("env", "steps", "goal"), [("CartPole-v1", 100_000, 475), ("Pendulum-v1", 200_000, -200)]
 )
 def test_it_solves_classic_control(env, steps, goal):
-    result = pdrl.sweep(pdrl.make("ac", env), seeds=3, evals=1, episodes=100)
-    assert result.metrics["step"][-1] <= steps
-    assert np.median(result.metrics["return"]) >= goal
+    algo = pdrl.make("ac", env)
+    score = jax.jit(lambda key: pdrl.evaluate(algo, KEY, trained(algo, key), 100).mean())
+    assert algo.num_iterations * algo.steps_per_iteration <= steps
+    assert np.median([score(key) for key in jax.random.split(KEY, 3)]) >= goal
 
 
 def test_it_learns_within_uneven_bounds_of_every_kind():
@@ -205,8 +207,6 @@ def test_a_misshapen_network_is_named(env, size, part):
 
 
 def test_the_theorem_experiment_fits_the_slope_of_its_gaps(tmp_path):
-    from pdrl.experiments import reproduce
-
     found = reproduce.run("actor-critic", tmp_path, quick=True)
     assert (tmp_path / "actor-critic.png").stat().st_size > 0
     for letter, step in {"K": np.log(2), "n": np.log(2), "L": np.log(2), "J": 1}.items():

@@ -8,6 +8,7 @@ import pdrl
 from pdrl.networks.scaled import ScaledMLP
 
 J, N, L, WIDTHS, ALPHA, GAMMA = 3, 12, 25, (7, 5), 0.3, 0.2
+draw_critic = jax.jit(ScaledMLP, static_argnums=(1, 2, 3))
 
 
 def as_numpy(tree):
@@ -80,7 +81,7 @@ def iteration(task, policy, k, key, actor, critic):
     for keys in jax.random.split(jax.random.split(key)[0], (J, 4)):
         data = collect(task, policy, actor, keys[:3])
         _, fresh_key, replay_key = jax.random.split(keys[3], (1, 3))[0]
-        fresh = as_numpy(ScaledMLP(fresh_key, len(data[0][0]), None, WIDTHS))
+        fresh = as_numpy(draw_critic(fresh_key, len(data[0][0]), None, WIDTHS))
         theta, iterates = fresh.weights, []
         for i in np.asarray(jax.random.randint(replay_key, (L, 1), 0, N))[:, 0]:
             x, r, discount, following, _ = data[i]
@@ -168,7 +169,7 @@ def test_steps_have_length_alpha_over_k_and_layers_stay_in_their_balls():
 
 
 def test_scaled_critic_starts_from_the_printed_distributions():
-    critic = ScaledMLP(jax.random.key(0), 3, 2, (400, 300))
+    critic = draw_critic(jax.random.key(0), 3, 2, (400, 300))
     assert [w.shape for w in critic.weights] == [(400, 3 + 2 + 1), (300, 400)]
     for w in critic.weights:
         assert abs(w.mean()) < 0.06 and w.std() == pytest.approx(1, abs=0.05)
