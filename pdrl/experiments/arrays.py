@@ -4,27 +4,49 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdrl.core.module import PyTree
+from pdrl.core.module import Module, PyTree
 
 Arrays = dict[str, Any]
 
 
+class Empty(Module):
+    """Stands for an array of size 0. Orbax refuses those, and XLA can crash on sharded ones."""
+
+    like: jax.ShapeDtypeStruct = eqx.field(static=True)
+
+
+def hide_empty(tree: PyTree) -> PyTree:
+    """`tree` with no leaves of size 0."""
+    return jax.tree.map(
+        lambda x: x if x.size else Empty(jax.ShapeDtypeStruct(x.shape, x.dtype)), tree
+    )
+
+
+def reveal_empty(tree: PyTree) -> PyTree:
+    """The inverse of `hide_empty`."""
+
+    def is_empty(node: Any) -> bool:
+        return isinstance(node, Empty)
+
+    return jax.tree.map(
+        lambda x: jnp.zeros_like(x.like) if is_empty(x) else x, tree, is_leaf=is_empty
+    )
+
+
 def flatten(tree: PyTree) -> Arrays:
-    """The leaves of `tree` by path. Empty ones are left out, because Orbax refuses them."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {_name(path): _data(leaf) for path, leaf in leaves if leaf.size}
+    """The leaves of `tree` by path."""
+    return {_name(path): _data(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def unflatten(template: PyTree, arrays: Arrays) -> PyTree:
     """The inverse of `flatten`. It refuses arrays that are not what `template` describes."""
 
     def fill(path: Any, like: Any) -> Any:
-        if not like.size:
-            return np.zeros(like.shape, like.dtype)
         array = arrays.get(_name(path))
         if array is not None and _is_key(like):
             array = jax.random.wrap_key_data(array, dtype=like.dtype)

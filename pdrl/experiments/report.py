@@ -63,8 +63,8 @@ class Report:
         if complete > 1 and self.scores.sizes["seed"] > 1:
             best = statistics.best(self.scores, "iqm", self.minimise)
             notes.append(
-                f"Best on the first {len(best.chosen_on)} seeds: {labels.caption(best.settings)}. "
-                f"Its iqm on the other {len(best.scored_on)} is {_interval(*best.score)}."
+                f"Best on the first half of the seeds: {labels.caption(best.settings)}. "
+                f"Its iqm on the second half is {_interval(*best.score)}."
             )
         return notes
 

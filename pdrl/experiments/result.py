@@ -77,8 +77,9 @@ class Result:
         if not self._finished.values.flat[run]:
             raise ValueError(f"the run at {labels.caption(where)} has not finished")
         template = jax.eval_shape(self.algorithm(**where).init, jax.random.key(0))
-        state = arrays.unflatten(template.without_experience(), self._state_of(run))
-        return jax.tree.map(jnp.array, state)
+        template = arrays.hide_empty(template.without_experience())
+        state = arrays.unflatten(template, self._state_of(run))
+        return jax.tree.map(jnp.array, arrays.reveal_empty(state))
 
     def policy(self, **where: Any) -> Policy:
         """One run's final policy. A stochastic one takes `key=`, or else makes fresh draws."""

@@ -15,6 +15,7 @@ from pdrl.algorithms.base import Algorithm, State
 from pdrl.algorithms.evaluation import evaluate
 from pdrl.core.module import Metrics, all_finite
 from pdrl.exact import diagnostics
+from pdrl.experiments.arrays import hide_empty, reveal_empty
 from pdrl.experiments.experiment import Measures
 
 AXIS = "runs"
@@ -170,7 +171,8 @@ class Runner:
 
         def one(shared: list[Any], run: Runs, *args: Any) -> Any:
             leaves = [run.leaves.get(i, leaf) for i, leaf in enumerate(shared)]
-            return one_run(jax.tree.unflatten(self.structure, leaves), run_keys(run.seeds), *args)
+            algo = jax.tree.unflatten(self.structure, leaves)
+            return hide_empty(one_run(algo, run_keys(run.seeds), *reveal_empty(args)))
 
         axes = (None, 0, *[0] * batched, *[None] * common)
         program = jax.shard_map(
@@ -180,8 +182,7 @@ class Runner:
             out_specs=PartitionSpec(AXIS),
             check_vma=False,
         )
-        # Without out_shardings, an empty array comes back replicated and the next call refuses it.
-        return jax.jit(program, out_shardings=self.sharding, donate_argnums=2 if common else ())
+        return jax.jit(program, donate_argnums=2 if common else ())
 
 
 def _flagged(diverged_at: jax.Array, finite: jax.Array, iteration: jax.Array) -> jax.Array:

@@ -67,6 +67,8 @@ def lower_is_better(metric: str, minimise: bool | None) -> bool:
 
 def curves(metrics: xr.Dataset, metric: str, minimise: bool | None = None) -> xr.DataArray:
     """The scores at every evaluation."""
+    if not curve_names(metrics):
+        raise ValueError("this sweep has not saved an evaluation yet")
     if metric not in curve_names(metrics):
         raise ValueError(unknown("metric", metric, curve_names(metrics)))
     values = metrics[metric].astype(float)
