@@ -1,4 +1,8 @@
 import functools
+import re
+import sys
+from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +14,7 @@ from sweep_toys import DATA, POSITION, Logged, small, walk
 import pdrl
 from pdrl.experiments import chunks
 from pdrl.experiments.experiment import Experiment
-from pdrl.experiments.runner import Runner
+from pdrl.experiments.runner import Runner, Runs
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +65,20 @@ def test_the_callback_sees_each_evaluation_of_each_run_once(rates):
     for event in events:
         cell = result.metrics.sel(seed=event.seed, step=event.step, **event.settings)
         np.testing.assert_equal(event.metrics["return"], cell["return"].item())
+
+
+def test_the_manuals_logging_examples_keep_runs_apart(monkeypatch):
+    wandb, tensorboard = mock.MagicMock(), mock.MagicMock()
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    monkeypatch.setitem(sys.modules, "tensorboardX", tensorboard)
+    manual = (Path(__file__).parents[1] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    for example in re.findall(r"```python\n([^`]*callback=[^`]*)```", manual):
+        exec(example, {"pdrl": pdrl, "algo": walk()})
+    names = [f"seed={seed}" for seed in range(4)]
+    assert [call.kwargs["name"] for call in wandb.init.call_args_list] == names
+    assert (wandb.init().log.call_count, wandb.init().finish.call_count) == (40, 4)
+    folders = {call.args[0] for call in tensorboard.SummaryWriter.call_args_list}
+    assert folders == {f"logs/{name}" for name in names}
 
 
 @pytest.mark.parametrize(
@@ -209,6 +227,13 @@ def test_working_memory_counts_too_and_a_refusal_leaves_the_folder_free(tmp_path
     with pytest.raises(ValueError, match="lower batch_size"):
         pdrl.sweep(walk(batch_size=100_000), out=tmp_path, memory=1e5)
     assert pdrl.sweep(walk(), out=tmp_path, memory=1e5).metrics["finished"].all()
+
+
+def test_memory_does_not_grow_with_the_length_of_training():
+    runs = Runs(np.arange(2, dtype=np.uint32), {})
+    runners = (Runner(walk(total_steps=steps), runs, jax.devices()[:1]) for steps in (10, 10**9))
+    short, long = (runner.compile({}, [1]) for runner in runners)
+    assert 0 < short == long
 
 
 @pytest.mark.parametrize("runs", [1, 7, 100, 4096])

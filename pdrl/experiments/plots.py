@@ -69,7 +69,7 @@ def heat_map(scores: xr.DataArray, x: str, y: str, statistic: str, ax: Axes | No
         ticks = [f"{v:.3g}" if v.dtype.kind == "f" else _literal(v) for v in scores[name].values]
         every = -(-len(ticks) // MAX_TICKS)
         axis.set_ticks(range(0, len(ticks), every), ticks[::every])
-    ax.tick_params("x", labelrotation=60 if values.shape[1] > 6 else 0)
+    ax.tick_params("x", labelrotation=90 if values.shape[1] > 6 else 0)
     ax.set(xlabel=_literal(x), ylabel=_literal(y))
     return ax
 
@@ -131,7 +131,9 @@ def _band(
 
 
 def _quantity(scores: xr.DataArray, statistic: str) -> str:
-    return f"{scores.name} ({NAMES.get(statistic, statistic)} of {scores.sizes['seed']} seeds)"
+    seeds = scores.sizes["seed"]
+    how = f"{NAMES.get(statistic, statistic)} of {seeds} seeds" if seeds > 1 else "one seed"
+    return f"{scores.name} ({how})"
 
 
 def _finish(ax: Axes, x: str, y: str) -> Axes:
