@@ -115,6 +115,12 @@ def test_no_lapack_call_is_batched_on_a_cpu():
     assert set(re.findall(r"@lapack_.*: \(tensor<([\dx]+)xf", text)) == {"6x6"}
 
 
+def test_undiscounted_soft_values_that_grow_without_bound_are_refused():
+    # Along the top row a policy can put off the end for as long as it likes, and gather entropy.
+    with pytest.raises(ValueError, match="lower gamma"):
+        exact.soft_q("SlipperyGrid-pdrl", 1.0, 0.1)
+
+
 def test_undiscounted_values_where_a_tie_allows_a_walk_without_end():
     # Every move that avoids the goal is also worth 1.
     q = exact.optimal_q(exact.slippery_grid("S. .G", slip=0), 1.0)

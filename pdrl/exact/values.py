@@ -71,10 +71,13 @@ def solve(mdp: FiniteMDP, gamma: Real, operator: Operator) -> jax.Array:
         steps, q, _ = carry
         shortfall = backup(mdp, gamma, operator, q) - q
         change = accumulate(mdp, gamma, policy_of(mdp, operator, q), shortfall)
-        # A tie can pick a policy that never terminates. One plain backup is always safe.
-        change = jnp.where(jnp.isnan(change), shortfall, change)
+        if isinstance(operator, Optimality):
+            # A tie can pick a policy that never terminates. One plain backup is always safe.
+            change = jnp.where(jnp.isnan(change), shortfall, change)
         scale = jnp.maximum(jnp.abs(q).max(), jnp.abs(mdp.mean_rewards).max())
-        return steps + 1, q + change, jnp.abs(shortfall).max() / jnp.where(scale > 0, scale, 1)
+        # Values that are running away can fall short by little, but they still take long steps.
+        error = jnp.maximum(jnp.abs(shortfall).max(), 1e-3 * jnp.abs(change).max())
+        return steps + 1, q + change, error / jnp.where(scale > 0, scale, 1)
 
     _, q, error = jax.lax.while_loop(
         lambda carry: (carry[0] < MAX_NEWTON_STEPS) & (carry[2] > 16 * eps),

@@ -32,7 +32,7 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
     figure, axes = panels(*(f"{name}, {seeds} seeds" for name in operators))
     errors, results = np.array(ERRORS), {}
     for ax, (name, operator) in zip(axes, operators.items(), strict=True):
-        norms = _final_gradients(operator, seeds, steps)
+        norms, margins = _last_iterates(operator, seeds, steps)
         # Features have length 1, so G_max is 1.
         ax.plot(errors[1:], 8 * errors[1:], "k--", label=r"the bound, $8 G_{max} \epsilon$")
         band(ax, errors[1:], norms[:, 1:], "median, 5% to 95%", marker="o")
@@ -49,15 +49,19 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
             "slope": fitted,
         }
         print(f"{name}: slope {fitted:.2f} +- {error:.2f} from {errors[FITTED][0]} up; theorem 1")
-        print(f"  exact oracle  median {np.median(norms[:, 0]):.2e}")
+        margin = results[name]["margin"] = float(np.median(margins[:, 0]))
+        print(f"  exact oracle  median {np.median(norms[:, 0]):.2e}  least margin {margin:.1e}")
         for size, median, share in zip(errors[1:], results[name]["median"][1:], worst, strict=True):
             print(f"  error {size:<7g} median {median:.2e}  worst seed / bound {share:.3f}")
     save(figure, out, "oracle-error")
     return results
 
 
-def _final_gradients(operator: Operator, seeds: int, steps: int) -> np.ndarray:
-    """The length of the last iterate's gradient of J / 2, with shape (seeds, errors)."""
+def _last_iterates(operator: Operator, seeds: int, steps: int) -> list[np.ndarray]:
+    """The length of the gradient of J / 2, and the least margin between a state's two actions.
+
+    Both have shape (seeds, errors). Where the margin is 0, the maximum puts a kink in J.
+    """
     mdp = exact.iid(exact.garnet(0, STATES, ACTIONS))
     weights, sampler = exact.sampling_distribution(mdp), exact.Sampler(mdp, GAMMA)
     generator = np.random.default_rng(0)
@@ -67,15 +71,16 @@ def _final_gradients(operator: Operator, seeds: int, steps: int) -> np.ndarray:
     wrong = features[..., 0] / jnp.sqrt(jnp.sum(weights * features[..., 0] ** 2))
     primal, truth = Linear(lambda state: features[state], FEATURES), exact.Oracle(mdp, GAMMA)
 
-    def measure(state: Any) -> jax.Array:
-        return norm(exact.bellman_residual_gradient(mdp, GAMMA, operator, state.primal)) / 2
+    def measure(state: Any) -> tuple[jax.Array, jax.Array]:
+        gradient = exact.bellman_residual_gradient(mdp, GAMMA, operator, state.primal)
+        return norm(gradient) / 2, jnp.abs(jnp.diff(jax.vmap(state.primal)(mdp.observations))).min()
 
-    def with_error(size: jax.Array) -> jax.Array:
+    def with_error(size: jax.Array) -> Any:
         def oracle(query: OracleQuery) -> jax.Array:
             return truth(query) + size * wrong[query.batch.obs, query.batch.action]
 
-        decay = PolynomialDecay(power=1.0, offset=12.0)
+        decay = PolynomialDecay(power=1.0, offset=30.0)
         learner = SaddlePoint(operator, 1.0, primal_schedule=decay, oracle=oracle)
         return train(learner, [primal], sampler, measure, seeds=seeds, steps=steps, batch_size=16)
 
-    return np.asarray(jax.vmap(with_error)(jnp.array(ERRORS)))[..., 0].T
+    return [np.asarray(x)[..., 0].T for x in jax.vmap(with_error)(jnp.array(ERRORS))]
