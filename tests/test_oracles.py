@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.optimize
 from numpy_mdp import Problem, assert_close, greatest, numerical_gradient, softest
 
 import pdrl
@@ -81,6 +82,31 @@ def test_the_exact_oracle_is_right_under_an_algorithms_reward_scaling(operator, 
     assert abs(state.scaling.reward_factor - 1) > 0.5
     found = jax.vmap(lambda obs: algo.q_values(state, obs))(jnp.arange(5))
     assert_close(found, P.solve(value)[:5], 0.005)
+
+
+def test_the_minimum_of_j_can_lie_on_a_kink_where_no_gradient_vanishes():
+    # The problem of `pdrl reproduce oracle-error`, on which Theorem 4.5 fails for a small error.
+    mdp = exact.garnet(0, 10, 2)
+    weights = np.asarray(exact.stationary_distribution(mdp), float)
+    features = np.random.default_rng(0).normal(size=(10, 2, 6))
+    features /= np.linalg.norm(features, axis=-1, keepdims=True)
+
+    def residual(theta):
+        q = features @ theta
+        return np.sum(weights * (q - mdp.rewards - 0.9 * mdp.transitions @ q.max(1)) ** 2)
+
+    theta, options = np.zeros(6), {"xatol": 1e-9, "fatol": 1e-15, "maxiter": 20_000}
+    for _ in range(5):  # A simplex can stall on a ridge, so it starts afresh.
+        theta = scipy.optimize.minimize(residual, theta, method="Nelder-Mead", options=options).x
+    margins = np.diff(features @ theta)[:, 0]
+    tied = np.abs(margins).argmin()
+    assert abs(margins[tied]) < 1e-7
+    lengths = []
+    for side in (-1e-5, 1e-5):
+        q = features @ (theta + side * (features[tied, 1] - features[tied, 0]))
+        slope = exact.bellman_residual_gradient(mdp, 0.9, GREEDY, q, weights)
+        lengths.append(np.linalg.norm(np.einsum("sa,sai->i", slope, features)) / 2)
+    assert sorted(lengths) == pytest.approx([0.004, 0.014], abs=5e-4)
 
 
 def test_an_oracle_for_another_gamma_fails_visibly(batch):

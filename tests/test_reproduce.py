@@ -66,7 +66,6 @@ def test_oracle_error(quick):
     results = quick("oracle-error")["Q-learning"]
     assert max(results["worst_over_bound"][-3:]) < 1
     assert results["median"][-1] > 5 * results["median"][0]
-    assert results["margin"] < 0.05  # The run ends at a tie, where J has a kink.
 
 
 def test_batch_rate(quick):
