@@ -25,7 +25,6 @@ from pdrl.networks.encoding import Flatten
 MAX_SAMPLES = 8192
 MAX_NEWTON_STEPS = 40
 FULL_STEPS = 12
-TOLERANCE = 1e-4
 ORDERS = (0.5, 1.5, 2.5, 3.5, 4.5)
 
 
@@ -55,7 +54,7 @@ class KernelQ(Module):
     @property
     def converged(self) -> jax.Array:
         """Whether the solve reached the fixed point."""
-        return self.residual <= TOLERANCE
+        return self.residual <= _tolerance(self.weights.shape[-2])
 
     def __call__(self, obs: PyTree) -> jax.Array:
         x = Flatten()(obs)
@@ -136,9 +135,14 @@ class KernelEstimator(Configured):
             carry = newton(carry)
         else:
             carry = jax.lax.while_loop(
-                lambda c: (c[0] < MAX_NEWTON_STEPS) & (c[3] > TOLERANCE), newton, carry
+                lambda c: (c[0] < MAX_NEWTON_STEPS) & (c[3] > _tolerance(n)), newton, carry
             )
         return KernelQ(points, lengths, carry[1][:, None] * taken, carry[3], self.order)
+
+
+def _tolerance(samples: int) -> float:
+    """The residual that counts as none. Rounding in sums over the data grows with their length."""
+    return 1e-4 * max(1, samples / 1024)
 
 
 def _similarity(x: jax.Array, points: jax.Array, lengths: jax.Array, order: float) -> jax.Array:
