@@ -14,9 +14,14 @@ from .experiments.devices import use_cpu_cores as use_cpu_cores
 from .experiments.result import Result as Result
 from .experiments.result import load as load
 from .experiments.sweep import sweep as sweep
+from .learners.fitted_critic import FittedCritic as FittedCritic
+from .learners.normalised_actor import NormalisedActor as NormalisedActor
 from .learners.saddle_point import SaddlePoint as SaddlePoint
 from .learners.td import TD as TD
 from .networks.linear import Head as Head
 from .networks.linear import Linear as Linear
 from .networks.linear import Tabular as Tabular
 from .networks.mlp import MLP as MLP
+from .networks.policies import GaussianPolicy as GaussianPolicy
+from .networks.policies import SoftmaxPolicy as SoftmaxPolicy
+from .networks.scaled import ScaledMLP as ScaledMLP
