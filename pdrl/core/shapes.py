@@ -60,15 +60,34 @@ def call_each(
     *inputs: PyTree,
 ) -> jax.Array:
     """`call_checked` for every item of a batch with these leading axes."""
-    rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), inputs)
-    # Not an inherited `batched`, which would skip a subclass's own `__call__`.
-    if "batched" in vars(type(network)):
+    rows = _rows(leading, inputs)
+    if _is_batched(network):
         with blaming(part, rows):
             output = network.batched(*rows)[0]
         check_shape(f"the output of {part}", output[0], shape)
     else:
         output = jax.vmap(lambda *x: call_checked(part, network, shape, *x))(*rows)
     return output.reshape(*leading, *output.shape[1:])
+
+
+def with_features(network: Any, leading: tuple[int, ...], *inputs: PyTree) -> tuple[Any, Any]:
+    """The outputs and the last hidden layer for every item of a batch with these leading axes."""
+    rows = _rows(leading, inputs)
+    if _is_batched(network):
+        pair = network.batched(*rows)
+    else:
+        features = jax.vmap(network.features)(*rows)
+        pair = jax.vmap(network.readout)(features), features
+    return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), pair)
+
+
+def _rows(leading: tuple[int, ...], inputs: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), inputs)
+
+
+def _is_batched(network: Any) -> bool:
+    # Not an inherited `batched`, which would skip a subclass's own methods.
+    return "batched" in vars(type(network))
 
 
 def _check(condition: bool, message: str) -> None:

@@ -99,16 +99,18 @@ class MLP(Module):
 
     def readout(self, features: jax.Array) -> jax.Array:
         """The outputs, from the last hidden layer."""
-        y = self.output(features)
-        if self.duelling:
-            return y[0] + y[1:] - y[1:].mean(0)
+        output = self.output
+        if self.duelling:  # It is linear, and the weights are fewer than a batch's outputs.
+            output = jax.tree.map(lambda w: w[0] + w[1:] - w[1:].mean(0), output)
+        y = output(features)
         return y[0] if self.scalar else y
 
     def _hidden(self, x: jax.Array) -> jax.Array:
         for layer in self.layers:
-            x = layer(x)
             if self.layer_norm:
-                x = x - x.mean(0)
+                x = jax.tree.map(lambda w: w - w.mean(0), layer)(x)  # Centres the outputs.
                 x = x * jax.lax.rsqrt(jnp.mean(x * x, 0) + 1e-5)
+            else:
+                x = layer(x)
             x = ACTIVATIONS[self.activation](x)
         return x
