@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pdrl.algorithms.base import State
+from pdrl.algorithms.base import ValueState
 from pdrl.algorithms.critics import WithCritic
 from pdrl.algorithms.policy_networks import build_policy, has_raw_inputs
 from pdrl.algorithms.value_networks import wants_raw_observations
@@ -25,27 +25,15 @@ from pdrl.learners.normalised_actor import NormalisedActor, NormalisedActorState
 from pdrl.networks.box import Box, check_bounds
 
 
-class ActorCriticState(State):
-    """The states of both learners, and the scaling between their networks and the environment."""
+class ActorCriticState(ValueState):
+    """The critic's state, as `learner`, and the actor's, as `policy`."""
 
     policy: NormalisedActorState
-    learner: Any
-    scaling: Scaling
 
     @property
     def actor(self) -> Any:
         """The last iterate of the policy. It sees normalised observations."""
         return self.policy.actor
-
-    @property
-    def primal(self) -> Any:
-        """The critic. It sees normalised observations and actions, and gives scaled values."""
-        return self.learner.primal
-
-    @property
-    def dual(self) -> Any:
-        """The saddle-point critic's residual network."""
-        return self.learner.dual
 
 
 class ActorCritic(WithCritic):

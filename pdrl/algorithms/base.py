@@ -11,8 +11,9 @@ import numpy as np
 
 from pdrl.core.module import Metrics, Module, PyTree, unwrap
 from pdrl.core.settings import Configured, Real, count, real, setting_fields, unknown
-from pdrl.core.shapes import check_like
+from pdrl.core.shapes import call_each, check_like
 from pdrl.envs.task import Task
+from pdrl.experience.normaliser import Scaling
 
 MAX_ITERATIONS = 2**31 - 1
 
@@ -35,6 +36,28 @@ class State(Module):
     def parts(self) -> dict[str, PyTree]:
         """The networks, by the names that error messages use."""
         return {n: getattr(self, n) for n in ("primal", "dual", "actor") if hasattr(self, n)}
+
+
+class ValueState(State):
+    """A run that learns values, with the scaling between its networks and the environment."""
+
+    learner: Any
+    scaling: Scaling
+
+    @property
+    def primal(self) -> Any:
+        """The value network. It sees normalised inputs and gives scaled values."""
+        return self.learner.primal
+
+    @property
+    def dual(self) -> Any:
+        """The residual network, if the learner has one."""
+        return self.learner.dual
+
+    def values(self, obs: PyTree, actions: int, leading: tuple[int, ...] = ()) -> jax.Array:
+        """Q in the environment's units, at raw observations with these leading axes."""
+        scaled = call_each("primal", self.primal, (actions,), leading, self.scaling.obs(obs))
+        return scaled / self.scaling.reward_factor
 
 
 class Algorithm(Configured):

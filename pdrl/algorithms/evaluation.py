@@ -41,13 +41,13 @@ def _returns(algo: Algorithm, task: Task, keys: jax.Array, state: State) -> jax.
 
     def advance(time: jax.Array, key: jax.Array, obs: Any, env_state: Any) -> Any:
         act_key, step_key = jax.random.split(jax.random.fold_in(key, time))
-        return task.step(step_key, env_state, algo.act(act_key, state, obs))
+        return task.step_without_reset(step_key, env_state, algo.act(act_key, state, obs))
 
     def body(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         time, running, total, obs, env_state = carry
         out = jax.vmap(functools.partial(advance, time))(keys, obs, env_state)
         total += jnp.where(running, out.reward, 0)
-        return time + 1, running & ~(out.terminated | out.truncated), total, out.obs, out.env_state
+        return time + 1, running & ~out.ended, total, out.obs, out.env_state
 
     first = jax.vmap(lambda key: task.reset(jax.random.fold_in(key, 0)))(keys)
     start = (1, jnp.ones(len(keys), bool), jnp.zeros(len(keys)), *first)

@@ -9,8 +9,8 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from pdrl.algorithms.base import MAX_ITERATIONS, Algorithm, State
-from pdrl.algorithms.sources import Logged, Online
+from pdrl.algorithms.base import MAX_ITERATIONS, Algorithm, ValueState
+from pdrl.algorithms.sources import ONLINE_SETTINGS, Logged, Online
 from pdrl.algorithms.value_networks import (
     NETWORKS,
     build_network,
@@ -21,7 +21,6 @@ from pdrl.core.module import Metrics, PyTree, compiled, select, unwrap
 from pdrl.core.operators import Operator, Optimality, Rescaled
 from pdrl.core.schedules import LinearDecay
 from pdrl.core.settings import Real, choice, count, factory, flag, function, part, real, sizes
-from pdrl.core.shapes import call_each
 from pdrl.experience.normaliser import Scaling
 from pdrl.experience.segments import Segment
 from pdrl.learners.descent import Optimizer, optimizer_setting
@@ -29,28 +28,6 @@ from pdrl.networks.mlp import ACTIVATIONS
 
 # A preset's buffer is cut to this many numbers, so that large observations do not fill memory.
 MAX_PRESET_BUFFER = 2**26
-
-
-class OffPolicyState(State):
-    """The learner's state, and the scaling between its networks and the environment."""
-
-    learner: Any
-    scaling: Scaling
-
-    @property
-    def primal(self) -> Any:
-        """The value network. It sees normalised observations and gives scaled values."""
-        return self.learner.primal
-
-    @property
-    def dual(self) -> Any:
-        """The residual network, if the learner has one."""
-        return self.learner.dual
-
-    def values(self, obs: PyTree, actions: int, leading: tuple[int, ...] = ()) -> jax.Array:
-        """Q in the environment's units, at raw observations with these leading axes."""
-        scaled = call_each("primal", self.primal, (actions,), leading, self.scaling.obs(obs))
-        return scaled / self.scaling.reward_factor
 
 
 class OffPolicy(Algorithm):
@@ -94,7 +71,7 @@ class OffPolicy(Algorithm):
         if not task.interactive:
             # With nothing to collect, a step is an update.
             updates = values["total_steps"] // values.get("num_envs", 1)
-            kept = {name: value for name, value in values.items() if name not in Logged.UNUSED}
+            kept = {name: value for name, value in values.items() if name not in ONLINE_SETTINGS}
             return kept | {"total_steps": updates, "buffer_size": 0, "warmup_steps": 0}
         room = MAX_PRESET_BUFFER // (2 * sum(leaf.size for leaf in task.observations.leaves))
         size = min(values.get("buffer_size", room), max(room, values.get("batch_size", 1)))
@@ -159,7 +136,7 @@ class OffPolicy(Algorithm):
             )
 
     @compiled
-    def init(self, key: jax.Array) -> OffPolicyState:
+    def init(self, key: jax.Array) -> ValueState:
         primal_key, dual_key, env_key = jax.random.split(key, 3)
         learner = self._learner(1.0)
         networks = [build_network(self, self.primal or self.network, primal_key)]
@@ -172,12 +149,12 @@ class OffPolicy(Algorithm):
         )
         experience, scaling = self._source.start(env_key, scaling)
         iteration = jnp.zeros((), jnp.int32)
-        state = OffPolicyState(iteration, experience, learner.init(*networks), scaling)
+        state = ValueState(iteration, experience, learner.init(*networks), scaling)
         state.values(self.task.observations.zeros(), self.num_actions)  # Refuses a wrong shape now.
         return state
 
     @compiled
-    def step(self, key: jax.Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
+    def step(self, key: jax.Array, state: ValueState) -> tuple[ValueState, Metrics]:
         self._check_state(state, training=True)
         keys = jax.random.split(key, 3 + 2 * self.updates_per_step)
         learning = state.iteration >= self.warmup_iterations
@@ -194,23 +171,23 @@ class OffPolicy(Algorithm):
             metrics = jax.tree.map(jnp.mean, metrics)
         # A select fuses into the update, and a cond would become one anyway under vmap.
         learned = select(learning, learned, state.learner)
-        state = OffPolicyState(state.iteration + 1, new.experience, learned, new.scaling)
+        state = ValueState(state.iteration + 1, new.experience, learned, new.scaling)
         return state, metrics | new.metrics
 
-    def act(self, key: jax.Array, state: OffPolicyState, obs: PyTree) -> jax.Array:
+    def act(self, key: jax.Array, state: ValueState, obs: PyTree) -> jax.Array:
         return self._act(key, state, self.task.observations.convert(obs))
 
-    def q_values(self, state: OffPolicyState, obs: PyTree) -> jax.Array:
+    def q_values(self, state: ValueState, obs: PyTree) -> jax.Array:
         """The value of each action at one raw observation, in the environment's reward units."""
         return self._q_values(state, self.task.observations.convert(obs))
 
     @compiled
-    def _act(self, key: jax.Array, state: OffPolicyState, obs: PyTree) -> jax.Array:
+    def _act(self, key: jax.Array, state: ValueState, obs: PyTree) -> jax.Array:
         index = self.bellman_operator.act(key, self._q_values(state, obs), obs)
         return self.task.env_action(index, self.action_bins)
 
     @compiled
-    def _q_values(self, state: OffPolicyState, obs: PyTree) -> jax.Array:
+    def _q_values(self, state: ValueState, obs: PyTree) -> jax.Array:
         self._check_state(state, training=False)
         return state.values(obs, self.num_actions)
 
@@ -257,7 +234,7 @@ class OffPolicy(Algorithm):
         return algo
 
     def _unused_settings(self) -> dict[str, str]:
-        online_only = () if self.task.interactive else Logged.UNUSED
+        online_only = () if self.task.interactive else ONLINE_SETTINGS
         unused = dict.fromkeys(online_only, "a dataset is collected already")
         if self.learner is None:
             return unused

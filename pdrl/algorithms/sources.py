@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from pdrl.algorithms.base import ValueState
 from pdrl.core.module import Metrics, PyTree
 from pdrl.core.operators import draw
 from pdrl.core.shapes import call_checked
@@ -16,7 +17,13 @@ from pdrl.experience.normaliser import Scaling
 from pdrl.experience.replay import Replay
 
 if TYPE_CHECKING:
-    from pdrl.algorithms.off_policy import OffPolicy, OffPolicyState
+    from pdrl.algorithms.off_policy import OffPolicy
+
+# The settings that only `Online` reads.
+ONLINE_SETTINGS = (
+    *("num_envs", "buffer_size", "warmup_steps", "n_step", "action_bins", "behaviour"),
+    *("epsilon_start", "epsilon_end", "epsilon_fraction", "max_hold"),
+)
 
 
 class Collected(NamedTuple):
@@ -54,7 +61,7 @@ class Online(NamedTuple):
         replay = Replay.empty(example, algo.buffer_size) if algo.buffer_size else None
         return Experience(environments, HeldActions.start(algo.num_envs), history, replay), scaling
 
-    def collect(self, keys: jax.Array, state: "OffPolicyState", learning: jax.Array) -> Collected:
+    def collect(self, keys: jax.Array, state: ValueState, learning: jax.Array) -> Collected:
         """One iteration's experience, from three keys."""
         algo = self.algo
         environments, held, history, replay = state.experience
@@ -75,7 +82,7 @@ class Online(NamedTuple):
         )
 
     def _behave(
-        self, key: jax.Array, explore_key: jax.Array, state: "OffPolicyState", held: HeldActions
+        self, key: jax.Array, explore_key: jax.Array, state: ValueState, held: HeldActions
     ) -> tuple[HeldActions, jax.Array]:
         algo, obs = self.algo, state.experience.environments.obs
         keys = jax.random.split(key, algo.num_envs)
@@ -97,19 +104,13 @@ class Logged(NamedTuple):
 
     algo: Any
 
-    # The settings that only `Online` reads.
-    UNUSED = (
-        *("num_envs", "buffer_size", "warmup_steps", "n_step", "action_bins", "behaviour"),
-        *("epsilon_start", "epsilon_end", "epsilon_fraction", "max_hold"),
-    )
-
     def start(self, key: jax.Array, scaling: Scaling) -> tuple[None, Scaling]:
         """No experience, and the scaling of the whole dataset."""
         rows = self.algo.task.rows.items()
         rewards = rows.rewards if self.algo.normalise_rewards else None
         return None, scaling.update(rows.obs, rewards, self.algo.reward_scale, settled=False)
 
-    def collect(self, keys: jax.Array, state: "OffPolicyState", learning: jax.Array) -> Collected:
+    def collect(self, keys: jax.Array, state: ValueState, learning: jax.Array) -> Collected:
         """Nothing new."""
         rows, size = self.algo.task.rows, self.algo.batch_size
         return Collected(None, state.scaling, lambda key: rows.sample(key, 1, size), {})

@@ -30,6 +30,11 @@ def registered_name(env: Any) -> str | None:
     return name if name in names() and type(_built(name)[0]) is type(env) else None
 
 
+def has_plain_step(env: Any) -> bool:
+    """Whether `env.step` is gymnax's own, which adds only the time limit and the reset."""
+    return getattr(type(env), "step", None) is _gymnax().environments.environment.Environment.step
+
+
 def has_default_time_limit(params: Any) -> bool:
     """Whether `params` kept the limit of one step that it inherits from gymnax's base class."""
     field = getattr(params, "__dataclass_fields__", {}).get("max_steps_in_episode")

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdrl.core.module import Module, PyTree, strongly_typed
+from pdrl.core.module import Module, PyTree, select, strongly_typed
 from pdrl.core.operators import check_probabilities
 from pdrl.core.settings import as_count, as_real
 from pdrl.envs import registry
@@ -28,6 +28,11 @@ class Outcome(NamedTuple):
     terminated: jax.Array
     truncated: jax.Array
     final_obs: PyTree
+
+    @property
+    def ended(self) -> jax.Array:
+        """Whether the episode is over, in either way."""
+        return self.terminated | self.truncated
 
 
 class Task(Module):
@@ -106,14 +111,19 @@ class Task(Module):
         return strongly_typed(self.env.reset(key, self.params))
 
     def step(self, key: jax.Array, env_state: PyTree, action: jax.Array) -> Outcome:
-        """One step, with a reset if it ends the episode. Termination wins over a time-out."""
-        obs, env_state, reward, terminated, truncated, info = strongly_typed(
-            self.env.step(key, env_state, action, self.params)
-        )
-        terminated, truncated = (x.astype(bool).reshape(()) for x in (terminated, truncated))
-        reward = reward.astype(float).reshape(())
-        final_obs = info["final_observation"]
-        return Outcome(obs, env_state, reward, terminated, truncated & ~terminated, final_obs)
+        """One step, with a reset if it ends the episode."""
+        *result, info = self.env.step(key, env_state, action, self.params)
+        return _outcome(*result, info["final_observation"])
+
+    def step_without_reset(self, key: jax.Array, env_state: PyTree, action: jax.Array) -> Outcome:
+        """One step of an episode that nothing follows. Most of a cheap step's cost is the reset."""
+        if not registry.has_plain_step(self.env):
+            return self.step(key, env_state, action)
+        obs, after, reward, terminated, _ = self.env.step_env(key, env_state, action, self.params)
+        truncated = self.env.is_truncated(after, self.params)
+        out = _outcome(obs, after, reward, terminated, truncated, obs)
+        # An ended episode stands still, so the environment never sees a state past its end.
+        return out._replace(env_state=select(out.ended, env_state, out.env_state))
 
     def action_bounds(self) -> tuple[Any, Any]:
         """The lowest and highest continuous action. They may depend on traced parameters."""
@@ -155,6 +165,14 @@ class Task(Module):
         digits = jnp.stack(jnp.unravel_index(index, (bins,) * low.size)).reshape(low.shape)
         share = digits / (bins - 1)
         return (1 - share) * low + share * high
+
+
+def _outcome(*parts: Any) -> Outcome:
+    """An environment's answer with regular types and shapes. Termination wins over a time-out."""
+    obs, env_state, reward, terminated, truncated, final_obs = strongly_typed(parts)
+    terminated, truncated = (x.astype(bool).reshape(()) for x in (terminated, truncated))
+    reward = reward.astype(float).reshape(())
+    return Outcome(obs, env_state, reward, terminated, truncated & ~terminated, final_obs)
 
 
 def _as_array(value: Any) -> Any:

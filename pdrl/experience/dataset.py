@@ -72,8 +72,8 @@ class Dataset(Module):
             obs, next_obs = _measurements(obs, next_obs)
 
         horizon = 1 - ended.astype(np.int32)
-        rows = Segment(obs, action, reward[:, None].astype(float), horizon, next_obs)
-        rows = jax.tree.map(jnp.asarray, rows)
+        fields = (obs, action, reward[:, None].astype(float), horizon, next_obs)
+        rows = Segment(*jax.tree.map(jnp.asarray, fields))
         self.rows = Replay.holding(rows)
         first = jax.tree.map(lambda x: x[0], rows.obs)
         self.observations = Observations.of(first, num_states and _States(num_states))

@@ -38,13 +38,12 @@ class Environments(Module):
         """Take one action in each copy."""
         keys = jax.random.split(key, len(action))
         out = jax.vmap(task.step)(keys, self.env_state, action)
-        ended = out.terminated | out.truncated
         total = self.running_return + out.reward
         after = Environments(
             out.obs,
             out.env_state,
-            jnp.where(ended, 0, total),
-            jnp.where(ended, total, self.last_return),
+            jnp.where(out.ended, 0, total),
+            jnp.where(out.ended, total, self.last_return),
         )
         step = Step(self.obs, action, out.reward, out.terminated, out.truncated, out.final_obs)
         return after, step
