@@ -27,7 +27,7 @@ def main():
     print("| algorithm | median seed on each MDP | worst run |\n| --- | --- | --- |")
     for name, own in OWN_SETTINGS.items():
         settings = {"gamma": 0.9, "total_steps": 400_000, "behaviour": uniform} | own
-        algos = {n: pdrl.make(name, pdrl.exact.garnet(n).env, **settings) for n in MDPS}
+        algos = {n: pdrl.make(name, pdrl.exact.garnet(n), **settings) for n in MDPS}
         errors = pdrl.sweep(algos, SEEDS, evals=1, episodes=1).scores("relative_error")
         medians = ", ".join(f"{x:.1%}" for x in errors.median("seed").values)
         print(f"| `{name}` | {medians} | {float(errors.max()):.1%} |", flush=True)

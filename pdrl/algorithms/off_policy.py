@@ -201,7 +201,7 @@ class OffPolicy(Algorithm):
     def _learner(self, reward_factor: Real) -> Any:
         """The learner, with its operator in the units of the scaled rewards."""
         learner = self._default_learner() if self.learner is None else unwrap(self.learner)
-        if not hasattr(learner, "operator") or isinstance(learner.operator, Optimality):
+        if not hasattr(learner, "operator"):
             return learner
         return dataclasses.replace(learner, operator=Rescaled(learner.operator, reward_factor))
 

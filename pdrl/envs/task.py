@@ -14,6 +14,7 @@ from pdrl.core.module import Module, PyTree, select, strongly_typed
 from pdrl.core.operators import check_probabilities
 from pdrl.core.settings import as_count, as_real
 from pdrl.envs import registry
+from pdrl.envs.mdp import FiniteMDP
 from pdrl.envs.observations import Observations
 
 MAX_BINNED_ACTIONS = 4096
@@ -58,9 +59,11 @@ class Task(Module):
 
     @classmethod
     def of(cls, env: Any) -> "Task":
-        """From a name, an `(env, params)` pair, or an environment with its default parameters."""
+        """From a name, an `(env, params)` pair, a finite MDP, or an environment alone."""
         if isinstance(env, str):
             env = registry.lookup(env)
+        elif isinstance(env, FiniteMDP):
+            env = env.env
         env, params = env if isinstance(env, tuple | list) and len(env) == 2 else (env, None)
         if isinstance(env, type) or not all(hasattr(env, a) for a in ("step", "default_params")):
             raise TypeError(

@@ -30,7 +30,7 @@ class Sampler(Module):
 
     def __init__(self, mdp: Any, gamma: Real, policy: Any = None) -> None:
         model = as_mdp(mdp)
-        task = mdp if isinstance(mdp, Task) else Task.of(model.env if mdp is model else mdp)
+        task = mdp if isinstance(mdp, Task) else Task.of(mdp)
         if isinstance(task.params, FiniteMDP):
             task = task.with_parameters(start=sampling_distribution(model, policy).sum(-1))
         elif policy is not None:

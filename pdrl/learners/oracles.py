@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from pdrl.core import linalg
-from pdrl.core.module import Wrapped, unwrap
-from pdrl.core.operators import Operator, Optimality, Rescaled
+from pdrl.core.module import unwrap
+from pdrl.core.operators import Operator, Rescaled
 from pdrl.core.settings import Configured, Real, function, real
 from pdrl.core.shapes import check_shape
 from pdrl.core.transition import Transition
@@ -91,13 +91,3 @@ def ask(
     residuals = jnp.asarray(oracle(query))
     check_shape("the output of oracle", residuals, td_error.shape)
     return scale * residuals
-
-
-def told_the_scale(operator: Any) -> Any:
-    """`operator` in a form that an algorithm will put inside `Rescaled`, where `ask` finds it.
-
-    Algorithms leave a bare `Optimality` alone, since a maximum does not care about units.
-    """
-    if not isinstance(operator, Optimality):
-        return operator
-    return Wrapped(operator, (), jax.tree.structure(jax.tree.map(lambda _: None, operator)))

@@ -97,7 +97,6 @@ class SaddlePoint(Configured):
             value = getattr(self, name)
             if not isinstance(value, jax.core.Tracer) and value:
                 raise ValueError(f"{name} belongs to a learned dual, which oracle= replaces")
-        self.operator = oracles.told_the_scale(self.operator)
 
     def init(self, primal: Any, dual: Any = None) -> SaddlePointState:
         """The first state, from two equinox modules that map an observation to action values.

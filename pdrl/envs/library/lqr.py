@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
+from pdrl.core import linalg
 from pdrl.core.settings import as_count
 
 NAME = "LQR-pdrl"
@@ -99,7 +100,7 @@ class LQR(environment.Environment):
         def back(later: tuple[Any, Any], _: None) -> tuple[Any, Any]:
             value, constant = later  # The cost to go is x' value x + constant.
             curvature = params.action_cost + gamma * b.T @ value @ b
-            gain = jnp.linalg.solve(curvature, gamma * b.T @ value @ a)
+            gain = linalg.solve(curvature, gamma * b.T @ value @ a)
             constant = gamma * (constant + jnp.trace(value) * params.noise**2 / 3)
             value = params.state_cost + gamma * a.T @ value @ (a - b @ gain)
             return (value, constant), (gain, curvature)
