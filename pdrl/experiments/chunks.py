@@ -10,7 +10,8 @@ import psutil
 from pdrl.algorithms.base import Algorithm
 from pdrl.experiments.devices import largest
 
-CPU_RUNS_PER_DEVICE = 16
+CPU_CACHE_BYTES = 2**19
+CPU_RUNS_PER_DEVICE = (4, 64)
 # The host also holds the copies that a checkpoint makes, and the finished runs.
 HOST_SHARE = 0.4
 DEVICE_SHARE = 0.8
@@ -56,9 +57,14 @@ class Room(NamedTuple):
 def preferred_runs_per_device(algo: Algorithm) -> float:
     """The most runs that are worth giving a device at once, memory aside.
 
-    A CPU is fastest on a few runs whose networks stay in its cache. An accelerator wants them all.
+    A CPU wants enough to share the cost of starting each kernel, but no more than keep their
+    networks in its cache. An accelerator wants them all.
     """
-    return CPU_RUNS_PER_DEVICE if jax.local_devices()[0].platform == "cpu" else math.inf
+    if jax.local_devices()[0].platform != "cpu":
+        return math.inf
+    state, experience = state_bytes(algo)
+    fewest, most = CPU_RUNS_PER_DEVICE
+    return min(max(CPU_CACHE_BYTES // (state - experience), fewest), most)
 
 
 def plan(

@@ -20,6 +20,8 @@ from pdrl.experiments.experiment import Measures
 
 AXIS = "runs"
 NEVER = -1
+# LLVM's higher levels take twice as long, and their unrolling slows down narrow layers.
+CPU_OPTIONS = {"xla_backend_optimization_level": 1}
 
 
 class Runs(NamedTuple):
@@ -130,14 +132,14 @@ class Runner:
 
     def compile(self, measures: Measures, episodes: Collection[int]) -> int:
         """Compile for evaluations of these sizes, and give the bytes that a device then needs."""
-        # XLA compiles outside the interpreter's lock, so each program overlaps the next's tracing.
+        options = CPU_OPTIONS if self.mesh.devices[0].platform == "cpu" else None
+        traced = [self.training, self._starting]
+        for count in episodes:
+            score = self._sharded(functools.partial(evaluate_run, measures, count), 1)
+            traced.append(score.trace(self.shared, self.example, self.template))
+        # XLA compiles outside the interpreter's lock, so each program overlaps the next's lowering.
         with ThreadPoolExecutor() as pool:
-            jobs = [pool.submit(x.lower().compile) for x in (self.training, self._starting)]
-            for count in episodes:
-                score = self._sharded(functools.partial(evaluate_run, measures, count), 1)
-                jobs.append(
-                    pool.submit(score.lower(self.shared, self.example, self.template).compile)
-                )
+            jobs = [pool.submit(program.lower().compile, options) for program in traced]
         programs = [job.result() for job in jobs]
         self._train, self._start, *scorers = programs
         self._evaluate = dict(zip(episodes, scorers, strict=True))

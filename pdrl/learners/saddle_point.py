@@ -17,7 +17,7 @@ from pdrl.core.module import Metrics, Module, PyTree, compiled
 from pdrl.core.operators import Operator
 from pdrl.core.projection import norm, squared_norm
 from pdrl.core.settings import Configured, Real, function, part, real
-from pdrl.core.shapes import blaming, call_checked, with_features
+from pdrl.core.shapes import blaming, call_each, with_features
 from pdrl.core.transition import Transition, checked
 from pdrl.learners import oracles
 from pdrl.learners.descent import (
@@ -179,7 +179,7 @@ def _values_and_residuals(primal: Any, dual: Any, batch: Transition) -> tuple[ja
         with blaming("primal", batch.obs):
             q, features = with_features(primal, batch.reward.shape, *inputs)
         shape = q.shape[batch.reward.ndim :]
-        mu = batch.each(lambda x: call_checked("dual", dual, shape, x))(stop_gradient(features))
+        mu = call_each("dual", dual, shape, batch.reward.shape, stop_gradient(features))
     else:
         q = bellman.outputs("primal", primal, batch, batch.obs)
         mu = bellman.outputs("dual", dual, batch, batch.obs, q.shape[-1])

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdrl.core.module import Module, PyTree
+from pdrl.core.module import Module, PyTree, stored
 from pdrl.core.settings import as_count
 from pdrl.core.shapes import check_shape
 
@@ -78,8 +78,12 @@ class Head(Module):
 
     def __init__(self, size: int, actions: int | None) -> None:
         per_action = () if actions is None else (as_count("actions", actions),)
-        self.weight = jnp.zeros((as_count("size", size), *per_action))
+        self.weight = jnp.zeros((*per_action, as_count("size", size)))
         self.bias = jnp.zeros(per_action)
 
     def __call__(self, features: jax.Array) -> jax.Array:
-        return features @ self.weight + self.bias
+        return self.weight @ features + self.bias
+
+    def batched(self, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The outputs and the features for a batch, in the manner of `MLP.batched`."""
+        return stored(self.weight @ features.T + self.bias[..., None]).T, features

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pdrl.core.module import Module, PyTree
+from pdrl.core.module import Module, PyTree, stored
 from pdrl.core.settings import as_count, unknown
 from pdrl.networks.encoding import Flatten
 
@@ -91,7 +91,8 @@ class MLP(Module):
         for which XLA has only a slow kernel on a CPU, and narrow layers still fill its vectors.
         """
         features = self._hidden(jax.vmap(self.flatten, out_axes=1)(inputs))
-        return self.readout(features).T, features.T
+        # Storing keeps XLA from folding this transposition into the backward product.
+        return stored(self.readout(features)).T, features.T
 
     def features(self, *inputs: PyTree) -> jax.Array:
         """The last hidden layer."""
