@@ -31,12 +31,14 @@ def evaluate(
         raise ValueError(
             f"env has {task.num_actions} actions, and the policy has {algo.task.num_actions}"
         )
-    keys = jax.random.split(key, as_count("episodes", episodes))
-    return _returns(algo, task, keys, state.without_experience())
+    keys = jax.random.split(key, (2, as_count("episodes", episodes)))
+    return _returns(algo, task, keys[0], keys[1], state.without_experience())
 
 
 @compiled
-def _returns(algo: Algorithm, task: Task, keys: jax.Array, state: State) -> jax.Array:
+def _returns(
+    algo: Algorithm, task: Task, starts: jax.Array, keys: jax.Array, state: State
+) -> jax.Array:
     limit = jnp.maximum(task.parameters.get("max_steps_in_episode", 0), GIVE_UP_AFTER)
 
     def advance(time: jax.Array, key: jax.Array, obs: Any, env_state: Any) -> Any:
@@ -49,7 +51,7 @@ def _returns(algo: Algorithm, task: Task, keys: jax.Array, state: State) -> jax.
         total += jnp.where(running, out.reward, 0)
         return time + 1, running & ~out.ended, total, out.obs, out.env_state
 
-    first = jax.vmap(lambda key: task.reset(jax.random.fold_in(key, 0)))(keys)
+    first = jax.vmap(task.reset)(starts)
     start = (1, jnp.ones(len(keys), bool), jnp.zeros(len(keys)), *first)
     _, running, total, *_ = jax.lax.while_loop(lambda c: c[1].any() & (c[0] <= limit), body, start)
     return jnp.where(all_finite(state) & ~running, total, jnp.nan)

@@ -95,5 +95,9 @@ def select(condition: jax.Array, if_true: PyTree, if_false: PyTree) -> PyTree:
 
 def all_finite(tree: PyTree) -> jax.Array:
     """Whether `tree` is free of NaNs and infinities."""
-    leaves = [leaf for leaf in jax.tree.leaves(tree) if eqx.is_inexact_array(leaf)]
-    return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in leaves]))
+    return jnp.isfinite(joined(eqx.filter(tree, eqx.is_inexact_array))).all()
+
+
+def joined(tree: PyTree) -> jax.Array:
+    """All entries as one vector, so that a reduction over them is one kernel and not one a leaf."""
+    return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, jax.tree.leaves(tree))])

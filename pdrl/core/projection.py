@@ -3,13 +3,13 @@
 import jax
 import jax.numpy as jnp
 
-from pdrl.core.module import PyTree
+from pdrl.core.module import PyTree, joined
 from pdrl.core.settings import Real
 
 
 def squared_norm(tree: PyTree) -> jax.Array:
     """The sum of the squares of all entries."""
-    return sum((jnp.sum(jnp.square(leaf)) for leaf in jax.tree.leaves(tree)), jnp.zeros(()))
+    return jnp.sum(jnp.square(joined(tree)))
 
 
 def norm(tree: PyTree) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -133,16 +134,15 @@ class Runner:
     def compile(self, measures: Measures, episodes: Collection[int]) -> int:
         """Compile for evaluations of these sizes, and give the bytes that a device then needs."""
         options = CPU_OPTIONS if self.mesh.devices[0].platform == "cpu" else None
-        traced = [self.training, self._starting]
-        for count in episodes:
-            score = self._sharded(functools.partial(evaluate_run, measures, count), 1)
-            traced.append(score.trace(self.shared, self.example, self.template))
-        # XLA compiles outside the interpreter's lock, so each program overlaps the next's lowering.
+        scorers = (self._sharded(functools.partial(evaluate_run, measures, n), 1) for n in episodes)
+        scoring = (scorer.trace(self.shared, self.example, self.template) for scorer in scorers)
+        # XLA compiles outside the interpreter's lock, so each program overlaps the next's tracing.
         with ThreadPoolExecutor() as pool:
+            traced = itertools.chain([self.training, self._starting], scoring)
             jobs = [pool.submit(program.lower().compile, options) for program in traced]
         programs = [job.result() for job in jobs]
-        self._train, self._start, *scorers = programs
-        self._evaluate = dict(zip(episodes, scorers, strict=True))
+        self._train, self._start, *evaluators = programs
+        self._evaluate = dict(zip(episodes, evaluators, strict=True))
         sizes = [program.memory_analysis() for program in programs]
         return max(s.temp_size_in_bytes for s in sizes) + sizes[0].output_size_in_bytes
 

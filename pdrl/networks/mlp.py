@@ -1,6 +1,7 @@
 """The multi-layer perceptron."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import equinox as eqx
@@ -19,14 +20,10 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 class Dense(Module):
-    """`weight @ x + bias`, for a vector or for columns. Both start in +-scale / sqrt(inputs)."""
+    """`weight @ x + bias`, for a vector or for columns."""
 
     weight: jax.Array
     bias: jax.Array
-
-    def __init__(self, key: jax.Array, inputs: int, outputs: int, scale: float = 1.0) -> None:
-        drawn = jax.random.uniform(key, (outputs, inputs + 1), minval=-1) * scale / inputs**0.5
-        self.weight, self.bias = drawn[:, :-1], drawn[:, -1]
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.weight @ x + (self.bias if x.ndim == 1 else self.bias[:, None])
@@ -71,14 +68,11 @@ class MLP(Module):
         if activation not in ACTIVATIONS:
             raise ValueError(unknown("activation", activation, ACTIVATIONS))
         widths = [as_count("inputs", inputs), *(as_count("hidden", width) for width in hidden)]
-        keys = jax.random.split(key, len(widths))
-        self.layers = tuple(
-            Dense(keys[i], *shape) for i, shape in enumerate(itertools.pairwise(widths))
-        )
         self.scalar = outputs is None
         self.duelling = duelling and not self.scalar
         size = 1 if self.scalar else as_count("outputs", outputs) + self.duelling
-        self.output = Dense(keys[-1], widths[-1], size, output_scale)
+        *layers, output = _drawn_layers(key, [*widths, size])
+        self.layers, self.output = tuple(layers), jax.tree.map(lambda w: output_scale * w, output)
         self.activation, self.layer_norm, self.flatten = activation, layer_norm, flatten
 
     def __call__(self, *inputs: PyTree) -> jax.Array:
@@ -115,3 +109,12 @@ class MLP(Module):
                 x = layer(x)
             x = ACTIVATIONS[self.activation](x)
         return x
+
+
+def _drawn_layers(key: jax.Array, widths: list[int]) -> list[Dense]:
+    """Layers that are uniform in +-1 / sqrt(inputs). One draw compiles faster than one each."""
+    shapes = [(outputs, inputs + 1) for inputs, outputs in itertools.pairwise(widths)]
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    parts = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1), ends[:-1])
+    drawn = [x.reshape(s) / (s[1] - 1) ** 0.5 for x, s in zip(parts, shapes, strict=True)]
+    return [Dense(x[:, :-1], x[:, -1]) for x in drawn]
