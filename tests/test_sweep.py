@@ -249,3 +249,15 @@ def test_an_accelerator_gets_the_fewest_chunks_that_fit(runs, monkeypatch):
 def test_a_sweep_prints_nothing_when_output_is_not_a_terminal(capfd):
     pdrl.sweep(walk())
     assert capfd.readouterr() == ("", "")
+
+
+def test_uneven_evaluations_are_the_means_of_evaluate():
+    algo = pdrl.make("pd-eval", "CartPole-v1", total_steps=400, hidden=[8])
+    returns = pdrl.sweep(algo, [3], evals=2, episodes=(3, 43)).metrics["return"].sel(seed=3)
+    key = jax.random.split(jax.random.key(3), 3)[2]
+    # The policy is uniform, so its returns do not depend on the training.
+    expected = [
+        pdrl.evaluate(algo, jax.random.fold_in(key, iteration), algo.init(key), episodes).mean()
+        for iteration, episodes in [(25, 3), (50, 43)]
+    ]
+    np.testing.assert_allclose(returns, expected, rtol=1e-6)

@@ -6,6 +6,7 @@ python benchmarks/speed [peers] [buffers] [overhead] [latency] [interfaces]
 
 import argparse
 import functools
+import itertools
 import os
 import statistics
 import subprocess
@@ -15,10 +16,11 @@ import time
 
 import arithmetic
 import psutil
-from race import Timing, process, race
+from race import process, race
 from workloads import LARGE, SMALL, DefaultRun, M, S, default_iterations
 
-ALGORITHMS = ("dqn", "qrc", "pd-q", "pd-eval", "pd-soft-q", "ac")
+ALGORITHMS = ("dqn", "qrc", "pd-q", "ac", "pd-eval", "pd-soft-q")
+SIZES = {"small": SMALL, "large": LARGE}
 INTERFACES = {
     "jit_loop": "`jit` loop",
     "vmap_of_scan": "`vmap` of `scan`",
@@ -129,20 +131,23 @@ def latency(rounds):
 
 
 def interfaces(rounds):
-    header = ["algorithm", "interface", "runs", "µs", "share of floor", "start-up s", "peak GB"]
-    for size, base in {"Small": SMALL, "Large": LARGE}.items():
+    for algorithm in ALGORITHMS:
         rows = []
-        for algorithm in ALGORITHMS:
-            for runs in (1, 64, 4096):
-                work = _about_a_second(base.but(algorithm=algorithm, runs=runs))
-                # A sweep works in chunks, but your own loop holds every buffer at once.
-                fits = runs * work.buffer_size * 44 < psutil.virtual_memory().total / 4
-                ways = list(INTERFACES)[0 if fits or algorithm == "ac" else 2 :]
-                timings = race({way: (way, work) for way in ways}, rounds)
-                for way, label in INTERFACES.items():
-                    timing = timings.get(way, Timing(failure="does not fit"))
-                    rows.append([f"`{algorithm}`", label, runs, timing, *details(timing, work)])
-        table(f"{size} networks and buffers", header, rows)
+        for (size, base), runs in itertools.product(SIZES.items(), (1, 64, 4096)):
+            work = _about_a_second(base.but(algorithm=algorithm, runs=runs))
+            # A sweep works in chunks, but your own loop holds every buffer at once.
+            buffers = 0 if algorithm == "ac" else runs * work.buffer_size * 44
+            ways = list(INTERFACES)[2 if buffers > psutil.virtual_memory().total / 4 else 0 :]
+            timings = race({way: (way, work) for way in ways}, rounds)
+            cells = [
+                _cell(timings[way], work) if way in ways else "does not fit" for way in INTERFACES
+            ]
+            rows.append([size, f"{runs:,}", *cells])
+        table(f"`{algorithm}`", ["size", "runs", *INTERFACES.values()], rows)
+
+
+def _cell(timing, work):
+    return timing.failure or "{}; {}; {} s; {} GB".format(timing, *details(timing, work))
 
 
 def _about_a_second(work):
@@ -164,3 +169,4 @@ if __name__ == "__main__":
     print(aside(arithmetic.machine), f"{aside(arithmetic.peak_flops) / 1e9:.0f} GFLOP/s", sep=", ")
     for section in args.sections or SECTIONS:
         SECTIONS[section](args.rounds)
+    _helper().shutdown()

@@ -1,6 +1,8 @@
 """Scoring the learned policy."""
 
 import functools
+import math
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -31,14 +33,30 @@ def evaluate(
         raise ValueError(
             f"env has {task.num_actions} actions, and the policy has {algo.task.num_actions}"
         )
-    keys = jax.random.split(key, (2, as_count("episodes", episodes)))
-    return _returns(algo, task, keys[0], keys[1], state.without_experience())
+    keys = jax.random.split(key, (as_count("episodes", episodes), 2))
+    return _returns(algo, task, keys, state.without_experience())
+
+
+def mean_return(
+    algo: Algorithm, key: jax.Array, state: State, episodes: jax.Array, sizes: Collection[int]
+) -> jax.Array:
+    """The mean of `evaluate`, for a traced number of episodes that is one of `sizes`.
+
+    It plays them in up to ten rounds, so that one compiled program serves every size.
+    """
+    width = max(min(sizes), math.ceil(max(sizes) / 10))
+    keys = jax.random.split(key, (math.ceil(max(sizes) / width), width, 2))
+
+    def play(i: jax.Array, total: jax.Array) -> jax.Array:
+        returns = _returns(algo, algo.task, keys[i], state.without_experience())
+        return total + jnp.sum(returns, where=i * width + jnp.arange(width) < episodes)
+
+    return jax.lax.fori_loop(0, -(-episodes // width), play, jnp.zeros(())) / episodes
 
 
 @compiled
-def _returns(
-    algo: Algorithm, task: Task, starts: jax.Array, keys: jax.Array, state: State
-) -> jax.Array:
+def _returns(algo: Algorithm, task: Task, pairs: jax.Array, state: State) -> jax.Array:
+    starts, keys = pairs[:, 0], pairs[:, 1]
     limit = jnp.maximum(task.parameters.get("max_steps_in_episode", 0), GIVE_UP_AFTER)
 
     def advance(time: jax.Array, key: jax.Array, obs: Any, env_state: Any) -> Any:

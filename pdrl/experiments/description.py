@@ -142,8 +142,9 @@ def _value(value: Any) -> Json:
 
 
 def _whole_run(experiment: Experiment, algo: Algorithm, keys: jax.Array) -> Any:
+    measures = dict(sorted(experiment.measures.items()))
     progress = runner.train_run(algo, keys, runner.start_run(algo, keys), np.zeros(2, np.int32))
-    return runner.evaluate_run(dict(sorted(experiment.measures.items())), 1, algo, keys, progress)
+    return runner.evaluate_run(measures, [1], algo, keys, progress, jax.numpy.array(1))
 
 
 def _program(function: Callable[..., Any], algo: Algorithm) -> str:

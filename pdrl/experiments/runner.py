@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pdrl.algorithms.base import Algorithm, State
-from pdrl.algorithms.evaluation import evaluate
+from pdrl.algorithms.evaluation import mean_return
 from pdrl.core.module import Metrics, all_finite
 from pdrl.exact import diagnostics
 from pdrl.experiments.arrays import hide_empty, reveal_empty
@@ -83,7 +82,12 @@ def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: Any) -> P
 
 
 def evaluate_run(
-    measures: Measures, episodes: int, algo: Algorithm, keys: jax.Array, progress: Progress
+    measures: Measures,
+    sizes: Collection[int],
+    algo: Algorithm,
+    keys: jax.Array,
+    progress: Progress,
+    episodes: jax.Array,
 ) -> tuple[Metrics, jax.Array]:
     """One run's scores, which are NaN once it has diverged, and the iteration at which it did."""
     state = progress.state
@@ -92,7 +96,7 @@ def evaluate_run(
     scores = dict(diagnostics.for_sweep(algo, state))
     if algo.task.interactive:
         key = jax.random.fold_in(keys[2], state.iteration)
-        scores["return"] = evaluate(algo, key, state, episodes).mean()
+        scores["return"] = mean_return(algo, key, state, episodes, sizes)
     for name, measure in measures.items():
         if name in scores or name in progress.totals:
             raise ValueError(f"metrics cannot hold {name!r}, which {algo.name} reports already")
@@ -134,15 +138,15 @@ class Runner:
     def compile(self, measures: Measures, episodes: Collection[int]) -> int:
         """Compile for evaluations of these sizes, and give the bytes that a device then needs."""
         options = CPU_OPTIONS if self.mesh.devices[0].platform == "cpu" else None
-        scorers = (self._sharded(functools.partial(evaluate_run, measures, n), 1) for n in episodes)
-        scoring = (scorer.trace(self.shared, self.example, self.template) for scorer in scorers)
+        scorer = self._sharded(functools.partial(evaluate_run, measures, episodes), 1, 1)
         # XLA compiles outside the interpreter's lock, so each program overlaps the next's tracing.
         with ThreadPoolExecutor() as pool:
-            traced = itertools.chain([self.training, self._starting], scoring)
-            jobs = [pool.submit(program.lower().compile, options) for program in traced]
-        programs = [job.result() for job in jobs]
-        self._train, self._start, *evaluators = programs
-        self._evaluate = dict(zip(episodes, evaluators, strict=True))
+            jobs = [
+                pool.submit(x.lower().compile, options) for x in (self.training, self._starting)
+            ]
+            scoring = scorer.lower(self.shared, self.example, self.template, np.int32(0))
+            jobs.append(pool.submit(scoring.compile, options))
+        programs = self._train, self._start, self._evaluate = [job.result() for job in jobs]
         sizes = [program.memory_analysis() for program in programs]
         return max(s.temp_size_in_bytes for s in sizes) + sizes[0].output_size_in_bytes
 
@@ -162,7 +166,7 @@ class Runner:
         self, runs: Runs, progress: Progress, episodes: int, iterations: int
     ) -> tuple[Progress, dict[str, np.ndarray]]:
         """The progress with its sums cleared, and the scores with the means of those sums."""
-        scores, diverged_at = self._evaluate[episodes](self.shared, runs, progress)
+        scores, diverged_at = self._evaluate(self.shared, runs, progress, np.int32(episodes))
         scores, totals = jax.device_get((scores, progress.totals))
         cleared = self.place([jax.tree.map(np.zeros_like, totals) for _ in range(2)])
         means = {name: total / iterations for name, total in totals.items()}
@@ -184,7 +188,7 @@ class Runner:
             out_specs=PartitionSpec(AXIS),
             check_vma=False,
         )
-        return jax.jit(program, donate_argnums=2 if common else ())
+        return jax.jit(program, donate_argnums=2 if one_run is train_run else ())
 
 
 def _flagged(diverged_at: jax.Array, finite: jax.Array, iteration: jax.Array) -> jax.Array:
