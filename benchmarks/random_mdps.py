@@ -7,7 +7,7 @@ import numpy as np
 
 import pdrl
 
-# The general settings were tuned on MDP 0 with seeds from 1000.
+# The general settings were tuned on MDPs 0 and 1, with seeds from 1000.
 MDPS, SEEDS = (101, 102, 103, 104), 3
 TARGET = np.array([0.7, 0.1, 0.1, 0.1])
 OWN_SETTINGS = {
