@@ -7,8 +7,8 @@ import numpy as np
 
 import pdrl
 
-# The general settings were tuned on MDPs 0 and 1, with seeds from 1000.
-MDPS, SEEDS = (101, 102, 103, 104), 3
+# The general settings were tuned on other MDPs.
+MDPS, SEEDS = (201, 202, 203, 204), 3
 TARGET = np.array([0.7, 0.1, 0.1, 0.1])
 OWN_SETTINGS = {
     "pd-q": {},

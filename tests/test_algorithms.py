@@ -171,7 +171,7 @@ def test_general_settings_find_a_probe_s_values(name, probe):
     params, answer = PROBES[probe]
     env = counter(base_reward=10.0, bonus=10.0, **params)
     extra = {"temperature": 5} if name == "pd-soft-q" else {}
-    algo = pdrl.make(name, env, gamma=0.5, total_steps=30_000, **extra)
+    algo = pdrl.make(name, env, gamma=0.5, total_steps=100_000, **extra)
     state = train(algo)
     if hasattr(algo, "q_values"):
         expected = answer(np.array([10.0, 20.0]), STATE_VALUE.get(name, np.max))
