@@ -1,4 +1,4 @@
-"""How near the general settings come to the exact Q-function, on MDPs that tuning never saw.
+"""How near the general settings come to the exact Q-function on random MDPs.
 
 python benchmarks/random_mdps.py
 """
@@ -7,7 +7,6 @@ import numpy as np
 
 import pdrl
 
-# The general settings were tuned on other MDPs.
 MDPS, SEEDS = (201, 202, 203, 204), 3
 TARGET = np.array([0.7, 0.1, 0.1, 0.1])
 OWN_SETTINGS = {
