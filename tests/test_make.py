@@ -166,3 +166,37 @@ def test_uncorrected_targets_stay_with_their_own_task_and_behaviour():
         pass
 
     assert pdrl.make("pd-q", Variant()).n_step == 1
+
+
+def test_a_wrapper_that_forgets_the_final_observation_is_refused():
+    class Forgetful(Counter):
+        def step(self, key, state, action, params):
+            obs, *rest = super().step(key, state, action, params)
+            return 100 * obs, *rest
+
+    with pytest.raises(ValueError, match="final_observation"):
+        pdrl.make("dqn", Forgetful())
+
+
+def test_an_operator_given_with_a_learner_becomes_that_learner_s():
+    learner = pdrl.SaddlePoint(pdrl.Optimality(), 1e-3, 1e-2)
+    algo = pdrl.make("pd-q", "CartPole-v1", learner=learner, operator=pdrl.Soft(2.0))
+    assert algo.bellman_operator.temperature == 2
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"optimizer": optax.inject_hyperparams(optax.sgd)}, "keeps the rate in its state"),
+        ({"operator": pdrl.Evaluation(lambda obs: jnp.array([3, -1.5]))}, "policy.*sum to 1"),
+    ],
+)
+def test_parts_that_would_mislead_are_refused(settings, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        pdrl.make("pd-q", "CartPole-v1", **settings)
+
+
+def test_a_state_that_does_not_exist_has_no_values():
+    algo = pdrl.make("qrc", pdrl.Dataset([0, 1], [0, 1], [1, 1], [1, 2], [0, 0]))
+    with pytest.raises(ValueError, match="from 0 to 2; got 3"):
+        algo.q_values(algo.init(KEY), 3)

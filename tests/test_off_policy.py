@@ -198,3 +198,16 @@ def test_a_user_s_operator_and_networks_plug_in():
     )
     capped = algo.replace(cap=4)  # In the environment's units, whatever the scaling.
     np.testing.assert_allclose(capped.q_values(train(capped), [0.0]), 14, rtol=0.02)
+
+
+def test_a_large_reward_late_in_a_run_leaves_the_learned_values_alone():
+    algo = pdrl.make("dqn", counter(), total_steps=100, **TINY)
+    state = train(algo, 40)
+    after, _ = algo.replace(base_reward=100, lr=0).step(KEY, state)
+    assert after.scaling.reward_factor == state.scaling.reward_factor
+
+
+def test_soft_values_are_found_when_entropy_dwarfs_the_rewards():
+    algo = pdrl.make("pd-soft-q", counter(base_reward=1e-4, clock_rate=0.0), gamma=0.5)
+    expected = 2e-4 + 0.1 * np.log(2)
+    np.testing.assert_allclose(algo.q_values(train(algo), [0.0]), expected, rtol=0.02)

@@ -147,8 +147,10 @@ class Algorithm(Configured):
     def replace(self, **settings: Any) -> Self:
         """A checked copy with other settings."""
         # These two decide which other names exist, so they go first.
-        owners = {n: settings.pop(n) for n in ("learner", "operator") if n in settings}
-        algo = self._changed({self.full_name(name): value for name, value in owners.items()})
+        algo = self
+        for name in ("learner", "operator"):
+            if name in settings and algo.full_name(name) == name:
+                algo = algo._changed({name: settings.pop(name)})
         changes: dict[str, dict[str, Any]] = {"": {}, "env": {}, "learner": {}, "operator": {}}
         for name, value in settings.items():
             owner, _, field = algo.full_name(name).rpartition(".")

@@ -6,6 +6,7 @@ import inspect
 import math
 from typing import Any, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
@@ -17,8 +18,8 @@ from pdrl.algorithms.value_networks import (
     check_kinds,
     wants_raw_observations,
 )
-from pdrl.core.module import Metrics, PyTree, compiled, select, unwrap
-from pdrl.core.operators import Operator, Optimality, Rescaled
+from pdrl.core.module import Metrics, PyTree, compiled, select, unwrap, wrap
+from pdrl.core.operators import Evaluation, Operator, Optimality, Rescaled
 from pdrl.core.schedules import LinearDecay
 from pdrl.core.settings import Real, choice, count, factory, flag, function, part, real, sizes
 from pdrl.experience.normaliser import Scaling
@@ -72,6 +73,8 @@ class OffPolicy(Algorithm):
             # With nothing to collect, a step is an update.
             updates = values["total_steps"] // values.get("num_envs", 1)
             kept = {name: value for name, value in values.items() if name not in ONLINE_SETTINGS}
+            if "target_period" in kept:
+                kept["target_period"] /= values.get("num_envs", 1)
             return kept | {"total_steps": updates, "buffer_size": 0, "warmup_steps": 0}
         room = MAX_PRESET_BUFFER // (2 * sum(leaf.size for leaf in task.observations.leaves))
         size = min(values.get("buffer_size", room), max(room, values.get("batch_size", 1)))
@@ -149,7 +152,7 @@ class OffPolicy(Algorithm):
         )
         experience, scaling = self._source.start(env_key, scaling)
         iteration = jnp.zeros((), jnp.int32)
-        state = ValueState(iteration, experience, learner.init(*networks), scaling)
+        state = ValueState(iteration, experience, learner.init(*map(wrap, networks)), scaling)
         state.values(self.task.observations.zeros(), self.num_actions)  # Refuses a wrong shape now.
         return state
 
@@ -195,6 +198,13 @@ class OffPolicy(Algorithm):
     def _source(self) -> Online | Logged:
         return Online(self) if self.task.interactive else Logged(self)
 
+    def reward_sizes(self, rewards: jax.Array, obs: PyTree) -> jax.Array | None:
+        """What the unit of reward must cover: these rewards, and any bonus of the operator's."""
+        if not self.normalise_rewards:
+            return None
+        first = jax.tree.map(lambda x: x[0], obs)
+        return jnp.append(rewards, self.bellman_operator.value(jnp.zeros(self.num_actions), first))
+
     def _dual(self, key: jax.Array, primal: Any) -> Any:
         return build_network(self, self.network, key, output_scale=0.0)
 
@@ -203,7 +213,8 @@ class OffPolicy(Algorithm):
         learner = self._default_learner() if self.learner is None else unwrap(self.learner)
         if not hasattr(learner, "operator"):
             return learner
-        return dataclasses.replace(learner, operator=Rescaled(learner.operator, reward_factor))
+        rescaled = Rescaled(learner.operator, reward_factor)
+        return eqx.tree_at(lambda x: x.operator, learner, rescaled, is_leaf=_is_operator)
 
     def _linear_decay(self) -> LinearDecay:
         return LinearDecay(self.num_updates, self.lr_floor)
@@ -226,6 +237,10 @@ class OffPolicy(Algorithm):
         for name in changes.keys() & {"behaviour", "policy"}:
             if changes[name] is not None:
                 algo.task.check_policy(name, changes[name], algo.num_actions)
+        if changes.keys() & {"operator", "learner"} and isinstance(
+            algo.bellman_operator, Evaluation
+        ):
+            algo.task.check_policy("policy", algo.bellman_operator.policy, algo.num_actions)
         if algo.n_step > 1 and algo.stochastic:
             raise ValueError(
                 f"n_step={algo.n_step} would change the values that {algo.name} learns, because "
@@ -242,3 +257,8 @@ class OffPolicy(Algorithm):
         shared |= {"dual", "dual_network"}
         reason = "learner= replaces the learner that it belongs to, so set it on your own learner"
         return unused | {f.name: reason for f in dataclasses.fields(self) if f.name not in shared}
+
+
+def _is_operator(node: Any) -> bool:
+    # An operator with no arrays would otherwise be invisible to `tree_at`.
+    return hasattr(node, "backup")

@@ -73,7 +73,9 @@ class Online(NamedTuple):
         # Segments from before the history fills are overwritten by the first real ones.
         written = jnp.maximum(state.iteration - (algo.n_step - 1), 0)
         replay = replay and replay.write(written, newest)
-        rewards = step.reward if algo.normalise_rewards else None
+        # A new unit rescales every value learned, and late in a run there is no time to recover.
+        fixed = (state.iteration > algo.num_iterations // 4) & (state.scaling.reward_unit > 0)
+        rewards = algo.reward_sizes(jnp.where(fixed, 0, step.reward), step.obs)
         return Collected(
             Experience(environments, held, history, replay),
             state.scaling.update(step.obs, rewards, algo.reward_scale, settled=learning),
@@ -107,7 +109,7 @@ class Logged(NamedTuple):
     def start(self, key: jax.Array, scaling: Scaling) -> tuple[None, Scaling]:
         """No experience, and the scaling of the whole dataset."""
         rows = self.algo.task.rows.items()
-        rewards = rows.rewards if self.algo.normalise_rewards else None
+        rewards = self.algo.reward_sizes(rows.rewards, rows.obs)
         return None, scaling.update(rows.obs, rewards, self.algo.reward_scale, settled=False)
 
     def collect(self, keys: jax.Array, state: ValueState, learning: jax.Array) -> Collected:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pdrl.core.module import PyTree
 from pdrl.core.shapes import check_like
@@ -61,6 +62,10 @@ class Observations:
         ]
         obs = jax.tree.unflatten(self.structure, arrays)
         check_like("obs", obs, self.template)
+        for part, count in zip(parts, self.categories, strict=True):
+            traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(part))
+            if count and not traced and not np.isin(part, np.arange(count)).all():
+                raise ValueError(f"obs must be a whole number from 0 to {count - 1}; got {part}")
         return obs
 
 

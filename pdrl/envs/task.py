@@ -111,18 +111,20 @@ class Task(Module):
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         """The first observation and state of an episode."""
-        return strongly_typed(self.env.reset(key, self.params))
+        return strongly_typed(self.env.reset(_typed(key), self.params))
 
     def step(self, key: jax.Array, env_state: PyTree, action: jax.Array) -> Outcome:
         """One step, with a reset if it ends the episode."""
-        *result, info = self.env.step(key, env_state, action, self.params)
+        *result, info = self.env.step(_typed(key), env_state, action, self.params)
         return _outcome(*result, info["final_observation"])
 
     def step_without_reset(self, key: jax.Array, env_state: PyTree, action: jax.Array) -> Outcome:
         """One step of an episode that nothing follows. Most of a cheap step's cost is the reset."""
         if not registry.has_plain_step(self.env):
             return self.step(key, env_state, action)
-        obs, after, reward, terminated, _ = self.env.step_env(key, env_state, action, self.params)
+        obs, after, reward, terminated, _ = self.env.step_env(
+            _typed(key), env_state, action, self.params
+        )
         truncated = self.env.is_truncated(after, self.params)
         out = _outcome(obs, after, reward, terminated, truncated, obs)
         # An ended episode stands still, so the environment never sees a state past its end.
@@ -168,6 +170,11 @@ class Task(Module):
         digits = jnp.stack(jnp.unravel_index(index, (bins,) * low.size)).reshape(low.shape)
         share = digits / (bins - 1)
         return (1 - share) * low + share * high
+
+
+def _typed(key: jax.Array) -> jax.Array:
+    """An environment may keep the key in its state, whose shape must not depend on its style."""
+    return jax.random.wrap_key_data(key) if key.dtype == jnp.uint32 else key
 
 
 def _outcome(*parts: Any) -> Outcome:
@@ -218,6 +225,29 @@ def _try_out(env: Any, params: PyTree, action_shape: tuple[int, ...], action_typ
             "time-out from a termination. Subclass gymnax's Environment and define step_env and "
             "reset_env, not step"
         )
+    if not registry.has_plain_step(env):
+        _check_final_observation(env, params, jnp.zeros(action_shape, action_type))
     if result[2].size != 1:
         raise TypeError(f"env must give one reward a step; got shape {result[2].shape}")
     return obs
+
+
+def _check_final_observation(env: Any, params: PyTree, action: jax.Array) -> None:
+    """Refuse a wrapper that transforms the observation but not the one that learners store."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params)):
+        return
+    with jax.core.eval_context():
+        key = jax.random.key(0)
+        action = jnp.zeros(action.shape, action.dtype)
+        obs, _, _, terminated, truncated, info = env.step(
+            key, env.reset(key, params)[1], action, params
+        )
+        shown, final = jax.tree.leaves(obs), jax.tree.leaves(info["final_observation"])
+        agree = [x.shape for x in shown] == [x.shape for x in final] and bool(
+            terminated | truncated or all(map(np.allclose, shown, final))
+        )
+    if not agree:
+        raise ValueError(
+            f"env {type(env).__name__} gives an info['final_observation'] that is not its obs in "
+            "mid-episode; a wrapper that changes observations must change that one too"
+        )

@@ -94,3 +94,9 @@ def _try_out(name: str, optimizer: Optimizer) -> None:
             f"{name} must take a rate and give an optax optimiser that steps on gradients alone, "
             f"with no line search: {error}"
         ) from error
+    state = jax.eval_shape(lambda: optimizer(0.1).init(jnp.zeros((2, 2))))
+    if optax.tree_utils.tree_get_all_with_path(state, "learning_rate"):
+        raise TypeError(
+            f"{name} keeps the rate in its state, as optax.inject_hyperparams does, so a changed "
+            "rate would be ignored; give the plain optimiser, whose rate may already be traced"
+        )

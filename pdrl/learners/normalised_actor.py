@@ -106,7 +106,7 @@ class NormalisedActor(Configured):
         gradient, entropy = eqx.filter_grad(objective, has_aux=True)(state.actor)
         direction, size = _direction(gradient)
         length = self.lr * (1 + self.offset) / (state.count + 1.0 + self.offset)
-        step = jax.tree.map(lambda x: (length * x).astype(x.dtype), direction)
+        step = jax.tree.map(lambda x, g: (length * x).astype(g.dtype), direction, gradient)
         after = NormalisedActorState(
             eqx.apply_updates(state.actor, step), optax.safe_increment(state.count)
         )
