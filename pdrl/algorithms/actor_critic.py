@@ -10,9 +10,9 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from pdrl.algorithms.base import in_task_units
 from pdrl.algorithms.critics import WithCritic
 from pdrl.algorithms.on_policy import ActorCriticState
+from pdrl.algorithms.value_state import in_task_units
 from pdrl.core.arguments import guarded
 from pdrl.core.calls import call_checked
 from pdrl.core.compiling import compiled

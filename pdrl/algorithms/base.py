@@ -10,12 +10,10 @@ import jax
 import numpy as np
 
 from pdrl.algorithms.synonyms import unknown_setting
-from pdrl.core.calls import call_each
 from pdrl.core.module import Metrics, Module, PyTree, unwrap
 from pdrl.core.settings import Configured, Real, choice, count, flag, real, setting_fields, sizes
 from pdrl.core.shapes import check_like
 from pdrl.envs.task import Task
-from pdrl.experience.normaliser import Scaling
 from pdrl.networks.mlp import ACTIVATIONS
 
 MAX_ITERATIONS = 2**31 - 1
@@ -39,28 +37,6 @@ class State(Module):
     def parts(self) -> dict[str, PyTree]:
         """The networks, by the names that error messages use."""
         return {n: getattr(self, n) for n in ("primal", "dual", "actor") if hasattr(self, n)}
-
-
-class ValueState(State):
-    """A run that learns values, with the scaling between its networks and the environment."""
-
-    learner: Any
-    scaling: Scaling
-
-    @property
-    def primal(self) -> Any:
-        """The value network. It sees normalised inputs and gives scaled values."""
-        return self.learner.primal
-
-    @property
-    def dual(self) -> Any:
-        """The residual network, if the learner has one."""
-        return self.learner.dual
-
-    def values(self, obs: PyTree, actions: int, leading: tuple[int, ...] = ()) -> jax.Array:
-        """Q in the environment's units, at raw observations with these leading axes."""
-        scaled = call_each("primal", self.primal, (actions,), leading, self.scaling.obs(obs))
-        return scaled / self.scaling.reward_factor
 
 
 class Algorithm(Configured):
@@ -202,9 +178,3 @@ class Algorithm(Configured):
             raise ValueError("state has no environments or buffer, so it can act but not train")
         else:
             check_like("state", state, expected)
-
-
-def in_task_units(metrics: Metrics, reward_factor: jax.Array, *learners: Any) -> Metrics:
-    """These learners' metrics, with the scaling of rewards undone."""
-    powers = {n: x for learner in learners for n, x in getattr(learner, "metric_units", {}).items()}
-    return {name: x / reward_factor ** powers.get(name, 0) for name, x in metrics.items()}

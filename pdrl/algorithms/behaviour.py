@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pdrl.algorithms.base import ValueState
+from pdrl.algorithms.value_state import ValueState
 from pdrl.core.calls import call_checked
 from pdrl.core.module import PyTree
 from pdrl.core.operators import draw

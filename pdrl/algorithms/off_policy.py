@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pdrl.algorithms.base import MAX_ITERATIONS, Algorithm, ValueState, in_task_units
+from pdrl.algorithms.base import MAX_ITERATIONS, Algorithm
 from pdrl.algorithms.sources import COLLECTING, REPLAY_ONLY, Logged, Rolling, Stepwise
 from pdrl.algorithms.value_networks import (
     NETWORKS,
@@ -17,6 +17,7 @@ from pdrl.algorithms.value_networks import (
     check_kinds,
     wants_raw_observations,
 )
+from pdrl.algorithms.value_state import ValueState, in_task_units
 from pdrl.core.arguments import guarded
 from pdrl.core.compiling import compiled
 from pdrl.core.module import Metrics, PyTree, unwrap, wrap

@@ -8,9 +8,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pdrl.algorithms.base import Algorithm, ValueState
+from pdrl.algorithms.base import Algorithm
 from pdrl.algorithms.policy_networks import build_policy, has_raw_inputs
 from pdrl.algorithms.value_networks import check_kinds, wants_raw_observations
+from pdrl.algorithms.value_state import ValueState
 from pdrl.core.arguments import guarded
 from pdrl.core.compiling import compiled
 from pdrl.core.module import PyTree

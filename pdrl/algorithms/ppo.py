@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 
-from pdrl.algorithms.base import in_task_units
 from pdrl.algorithms.layers import Layers
 from pdrl.algorithms.on_policy import ActorCriticState, OnPolicy
+from pdrl.algorithms.value_state import in_task_units
 from pdrl.core.arguments import guarded
 from pdrl.core.calls import call_checked, call_each
 from pdrl.core.compiling import compiled

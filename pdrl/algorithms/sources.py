@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pdrl.algorithms.base import ValueState
 from pdrl.algorithms.behaviour import Explorers
+from pdrl.algorithms.value_state import ValueState
 from pdrl.core.module import Metrics
 from pdrl.core.transition import Transition
 from pdrl.experience import segments
