@@ -10,7 +10,7 @@ from pdrl.envs.observations import Observations
 from pdrl.experience import segments
 from pdrl.experience.environments import Step
 from pdrl.experience.exploration import HeldActions
-from pdrl.experience.normaliser import Scaling
+from pdrl.experience.scaling import Scaling
 from pdrl.experience.replay import Replay
 
 KEY = jax.random.key(0)

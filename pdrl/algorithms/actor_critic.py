@@ -77,6 +77,11 @@ class ActorCritic(WithCritic):
         self._check_state(state, training=False)
         return self._values(state, obs) / state.scaling.reward_factor
 
+    @property
+    def _critic_inputs(self) -> tuple[PyTree, ...]:
+        action = () if self.task.num_actions else (jnp.zeros(self.task.action_shape),)
+        return (*super()._critic_inputs, *action)
+
     def _values(self, state: ActorCriticState, obs: PyTree) -> jax.Array:
         obs = state.scaling.obs(obs)
         if self.task.num_actions is None:

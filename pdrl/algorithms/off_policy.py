@@ -25,8 +25,9 @@ from pdrl.core.operators import Evaluation, Operator, Optimality, Rescaled
 from pdrl.core.schedules import LinearDecay
 from pdrl.core.settings import Real, choice, count, factory, flag, function, part, real
 from pdrl.core.trees import select
-from pdrl.experience.normaliser import Scaling
+from pdrl.experience.scaling import Scaling
 from pdrl.learners.descent import Optimizer, optimizer_setting
+from pdrl.networks.output_layer import scale_outputs
 
 # A preset's buffer is cut to this many bytes, so that large observations do not fill memory.
 MAX_PRESET_BUFFER = 2**28
@@ -174,10 +175,15 @@ class OffPolicy(Algorithm):
         self._check_state(state, training=True)
         keys = jax.random.split(key, 3 + 2 * self.updates_per_step)
         learning = state.iteration >= self.warmup_iterations
-        new = self._source.collect(keys[:3], state, learning)
+        new = self._source.collect(keys[:3], state)
         factor = new.scaling.reward_factor
         learner = self._learner(factor)
-        learned, metrics = new.teach(keys[3:], learner, state.learner)
+        learned = state.learner
+        if self.normalise_rewards and self.task.interactive:
+            has_learned = state.iteration > self.warmup_iterations
+            growth = jnp.where(has_learned, new.scaling.growth_since(state.scaling), 1)
+            learned = scale_outputs(learned, state.primal, (self.task.observations.template,), growth)
+        learned, metrics = new.teach(keys[3:], learner, learned)
         if self.warmup_iterations:
             # A select fuses into the update, and a cond would become one anyway under vmap.
             learned = select(learning, learned, state.learner)
@@ -209,12 +215,14 @@ class OffPolicy(Algorithm):
             return Logged(self)
         return Rolling(self) if self.rollout_steps else Stepwise(self)
 
-    def reward_sizes(self, rewards: jax.Array, obs: PyTree) -> jax.Array | None:
-        """What the unit of reward must cover: these rewards, and any bonus of the operator's."""
-        if not self.normalise_rewards:
-            return None
+    def observed(self, scaling: Scaling, stored_obs: PyTree, rewards: jax.Array) -> Scaling:
+        """The scaling once it has taken in a batch."""
+        obs = self.task.observations.expand(stored_obs)
+        # An operator may add a bonus to every reward, as the soft one does for entropy.
         first = jax.tree.map(lambda x: x[0], obs)
-        return jnp.append(rewards, self.bellman_operator.value(jnp.zeros(self.num_actions), first))
+        bonus = self.bellman_operator.value(jnp.zeros(self.num_actions), first)
+        seen = rewards if self.normalise_rewards else None
+        return scaling.update(obs, seen, self.reward_scale, jnp.abs(bonus))
 
     def _dual(self, key: jax.Array, primal: Any) -> Any:
         return build_network(self, self.network, key, output_scale=0.0)

@@ -16,9 +16,10 @@ from pdrl.core.arguments import guarded
 from pdrl.core.compiling import compiled
 from pdrl.core.module import PyTree
 from pdrl.core.settings import Real, choice, count, factory, flag, real, sizes
-from pdrl.experience.normaliser import Scaling
+from pdrl.experience.scaling import Scaling
 from pdrl.experience.rollouts import Chains, Rollout, squashed
 from pdrl.networks.box import Box, check_bounds
+from pdrl.networks.output_layer import scale_outputs
 
 
 class ActorCriticState(ValueState):
@@ -124,6 +125,15 @@ class OnPolicy(Algorithm):
             rollout.steps.obs,
             rollout.steps.reward if self.normalise_rewards else None,
             self.reward_scale,
-            settled=state.scaling.batches > 0,
         )
-        return dataclasses.replace(state, experience=chains, scaling=scaling), rollout
+        critic = state.learner
+        if self.normalise_rewards:
+            growth = scaling.growth_since(state.scaling)
+            critic = scale_outputs(critic, state.primal, self._critic_inputs, growth)
+        state = dataclasses.replace(state, experience=chains, scaling=scaling, learner=critic)
+        return state, rollout
+
+    @property
+    def _critic_inputs(self) -> tuple[PyTree, ...]:
+        """The shapes of what the critic is called with."""
+        return (self.task.observations.template,)

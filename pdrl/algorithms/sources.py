@@ -16,7 +16,7 @@ from pdrl.core.transition import Transition
 from pdrl.experience import segments
 from pdrl.experience.environments import Step
 from pdrl.experience.minibatches import count_minibatches, in_pieces, learn_in_epochs
-from pdrl.experience.normaliser import Scaling
+from pdrl.experience.scaling import Scaling
 from pdrl.experience.replay import Replay
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ COLLECTING = (
 )
 REPLAY_ONLY = ("buffer_size", "warmup_steps", "n_step")
 ROLLOUTS_ONLY = ("epochs", "trace_decay", "tree_backup", "trace_steps")
+# The scaling tells outliers by what it has seen before, so it is shown a log in this many pieces.
+SCALING_PIECES = 128
 
 
 class Collected(NamedTuple):
@@ -86,7 +88,7 @@ class Stepwise:
         replay = Replay.empty(example, algo.buffer_size) if algo.buffer_size else None
         return Experience(explorers, history, replay), scaling
 
-    def collect(self, keys: jax.Array, state: ValueState, learning: jax.Array) -> Collected:
+    def collect(self, keys: jax.Array, state: ValueState) -> Collected:
         """One iteration's experience, from three keys."""
         algo = self.algo
         explorers, history, replay = state.experience
@@ -95,7 +97,7 @@ class Stepwise:
         # Segments from before the history fills are overwritten by the first real ones.
         written = jnp.maximum(state.iteration - (algo.n_step - 1), 0)
         replay = replay and replay.write(written, newest)
-        scaling = _rescaled(algo, state, step, settled=learning)
+        scaling = algo.observed(state.scaling, step.obs, step.reward)
 
         def recall(key: jax.Array) -> segments.Segment:
             return replay.sample(key, written + 1, algo.batch_size) if replay else newest
@@ -132,7 +134,7 @@ class Rolling:
         """The experience and the scaling before any step."""
         return Explorers.start(self.algo, key), scaling
 
-    def collect(self, keys: jax.Array, state: ValueState, learning: jax.Array) -> Collected:
+    def collect(self, keys: jax.Array, state: ValueState) -> Collected:
         """One rollout."""
         algo = self.algo
         explorers, steps = jax.lax.scan(
@@ -141,7 +143,7 @@ class Rolling:
             jax.random.split(keys[0], (algo.rollout_steps, 3)),
         )
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps)
-        scaling = _rescaled(algo, state, rows, settled=state.iteration > 0)
+        scaling = algo.observed(state.scaling, rows.obs, rows.reward)
         rollout = steps._replace(truncated=steps.truncated.at[-1].set(True)).transition(algo.gamma)
         teach = functools.partial(self._teach, scaling, rollout)
         return Collected(explorers, scaling, teach, explorers.environments.metrics)
@@ -201,11 +203,18 @@ class Logged:
 
     def start(self, key: jax.Array, scaling: Scaling) -> tuple[None, Scaling]:
         """No experience, and the scaling of the whole dataset."""
-        rows = self.algo.task.rows.items()
-        rewards = self.algo.reward_sizes(rows.rewards, rows.obs)
-        return None, scaling.update(rows.obs, rewards, self.algo.reward_scale, settled=False)
+        data = self.algo.task
+        # Each piece is spread over the whole log, so that the order of its rows does not matter.
+        pieces = min(SCALING_PIECES, data.size)
+        index = jnp.arange(math.ceil(data.size / pieces) * pieces).reshape(-1, pieces).T % data.size
 
-    def collect(self, keys: jax.Array, state: ValueState, learning: jax.Array) -> Collected:
+        def observe(scaling: Scaling, index: jax.Array) -> tuple[Scaling, None]:
+            rows = data.rows.items(index)
+            return self.algo.observed(scaling, rows.obs, rows.rewards), None
+
+        return None, jax.lax.scan(observe, scaling, index)[0]
+
+    def collect(self, keys: jax.Array, state: ValueState) -> Collected:
         """Nothing new."""
         recall = functools.partial(self.algo.task.rows.sample, written=1, size=self.algo.batch_size)
         teach = functools.partial(_teach_from_draws, self.algo, state.scaling, recall)
@@ -228,15 +237,6 @@ def _teach_from_draws(
         return update(state, keys)
     state, metrics = jax.lax.scan(update, state, keys.reshape(-1, 2, *keys.shape[1:]))
     return state, jax.tree.map(jnp.mean, metrics)
-
-
-def _rescaled(algo: "OffPolicy", state: ValueState, step: Step, settled: jax.Array) -> Scaling:
-    """The scaling once it has taken in a batch of steps."""
-    # A new unit rescales every value learned, and late in a run there is no time to recover.
-    fixed = (state.iteration > algo.num_iterations // 4) & (state.scaling.reward_unit > 0)
-    obs = algo.task.observations.expand(step.obs)
-    rewards = algo.reward_sizes(jnp.where(fixed, 0, step.reward), obs)
-    return state.scaling.update(obs, rewards, algo.reward_scale, settled)
 
 
 def _shown(algo: "OffPolicy", scaling: Scaling, stored: Transition) -> Transition:

@@ -7,7 +7,7 @@ import jax
 from pdrl.algorithms.base import State
 from pdrl.core.calls import call_each
 from pdrl.core.module import Metrics, PyTree
-from pdrl.experience.normaliser import Scaling
+from pdrl.experience.scaling import Scaling
 
 
 class ValueState(State):

@@ -1,0 +1,127 @@
+"""Bringing observations and rewards to about unit size, whatever units the task uses."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from pdrl.core.module import Module, PyTree
+from pdrl.core.settings import Real
+from pdrl.core.transition import Transition
+from pdrl.envs.observations import Observations
+from pdrl.experience.moments import Moments
+
+# Observations pass unchanged up to this many standard deviations, and grow as a logarithm beyond.
+LINEAR_RANGE = 4.0
+# The unit of reward is at most this many times the mean size of a reward, so that a rare large
+# reward does not make all the others too small to learn from.
+UNIT_CEILING = 6.0
+# The unit changes only by this factor or more. It therefore stops changing once the statistics
+# settle, which the convergence theorem needs.
+UNIT_SLACK = 1.25
+
+
+class RewardSizes(Module):
+    """The `largest` and the `mean` size of the rewards that were not 0, and their `count`."""
+
+    largest: jax.Array
+    mean: jax.Array
+    count: jax.Array
+
+    def update(self, rewards: jax.Array) -> "RewardSizes":
+        """Take in a batch."""
+        sizes = jnp.abs(rewards)
+        count = self.count + jnp.count_nonzero(sizes)
+        mean = self.mean + jnp.sum(sizes - self.mean, where=sizes > 0) / jnp.maximum(count, 1)
+        return RewardSizes(jnp.maximum(self.largest, sizes.max()), mean, count)
+
+    @property
+    def unit(self) -> jax.Array:
+        """The size of a large reward that is not a rare one."""
+        return jnp.minimum(self.largest, UNIT_CEILING * self.mean)
+
+
+class Scaling(Module):
+    """What stands between an environment's units and the networks'. It is part of the policy.
+
+    Attributes:
+        moments: One entry for each leaf of the observation; None passes the leaf as it is.
+        linear_range: A standardised observation is squashed beyond this size.
+        tail_slope: The factor on the logarithm that it then follows. At 0 it is clipped.
+        rewards: The sizes of the rewards so far.
+        reward_unit: The unit of reward, or 0 until there is one.
+        reward_factor: Networks see rewards, and give values, times this.
+    """
+
+    moments: tuple[Moments | None, ...]
+    linear_range: jax.Array
+    tail_slope: jax.Array
+    rewards: RewardSizes
+    reward_unit: jax.Array
+    reward_factor: jax.Array
+
+    @classmethod
+    def start(cls, observations: Observations, normalise: bool, reward_scale: Real) -> "Scaling":
+        """The scaling before any data. Leaves that are categories are never normalised."""
+        moments = tuple(
+            Moments.start(leaf.shape) if normalise and not categories else None
+            for leaf, categories in zip(observations.leaves, observations.categories, strict=True)
+        )
+        return cls(
+            moments,
+            linear_range=jnp.full((), LINEAR_RANGE, float),
+            tail_slope=jnp.ones(()),
+            rewards=RewardSizes(jnp.zeros(()), jnp.zeros(()), jnp.zeros(())),
+            reward_unit=jnp.zeros(()),
+            reward_factor=jnp.ones(()) * reward_scale,
+        )
+
+    def update(
+        self, obs: PyTree, rewards: jax.Array | None, reward_scale: Real, smallest_unit: Real = 0.0
+    ) -> "Scaling":
+        """Take in a batch. With None for its rewards, their unit stays as it is."""
+        moments = tuple(
+            old and old.update(leaf)
+            for old, leaf in zip(self.moments, jax.tree.leaves(obs), strict=True)
+        )
+        sizes, unit = self.rewards, self.reward_unit
+        if rewards is not None:
+            sizes = sizes.update(rewards)
+            wanted = jnp.maximum(sizes.unit, smallest_unit)
+            unit = jnp.where((wanted > unit * UNIT_SLACK) | (unit > wanted * UNIT_SLACK), wanted, unit)
+        factor = reward_scale / jnp.where(unit > 0, unit, 1)
+        return dataclasses.replace(
+            self, moments=moments, rewards=sizes, reward_unit=unit, reward_factor=factor
+        )
+
+    def growth_since(self, earlier: "Scaling") -> jax.Array:
+        """The factor on a network's outputs that keeps their meaning under the new unit.
+
+        Before the first reward there is no unit, and the outputs have no meaning to keep.
+        """
+        known = earlier.reward_unit > 0
+        return jnp.where(known, earlier.reward_unit / jnp.where(known, self.reward_unit, 1), 1)
+
+    def obs(self, obs: PyTree) -> PyTree:
+        """An observation, or a batch of them, as the networks see it."""
+        leaves, structure = jax.tree.flatten(obs)
+        scaled = [
+            self._squashed((x - moments.mean) * (1 / moments.scale)) if moments else x
+            for moments, x in zip(self.moments, leaves, strict=True)
+        ]
+        return jax.tree.unflatten(structure, scaled)
+
+    def transition(self, raw: Transition) -> Transition:
+        """A batch as the networks see it."""
+        return raw._replace(
+            obs=self.obs(raw.obs),
+            reward=raw.reward * self.reward_factor,
+            next_obs=self.obs(raw.next_obs),
+            raw_next_obs=raw.next_obs,
+        )
+
+    def _squashed(self, x: jax.Array) -> jax.Array:
+        """`x` with its tails drawn in. Far values keep their order, which a clip would lose."""
+        inner = jnp.clip(x, -self.linear_range, self.linear_range)
+        excess = jnp.minimum(jnp.abs(x - inner), jnp.finfo(x.dtype).max)
+        return inner + jnp.copysign(self.tail_slope * jnp.log(1 + excess), x)
