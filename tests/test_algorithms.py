@@ -14,6 +14,7 @@ from probes import counter, train
 
 import pdrl
 from pdrl.algorithms.catalogue import ALGORITHMS
+from pdrl.experience.environments import PER_EPISODE
 
 pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
 KEY = jax.random.key(0)
@@ -67,7 +68,7 @@ def test_plain_jit_traces_once_and_donates(name):
     assert step._cache_size() == 1
     assert all(leaf.is_deleted() for leaf in learned(first))
     assert algo.env_steps(state) == 3 * algo.steps_per_iteration
-    chex.assert_tree_all_finite(metrics)
+    chex.assert_tree_all_finite({n: x for n, x in metrics.items() if n not in PER_EPISODE})
     assert all(value.shape == () for value in metrics.values())
 
 

@@ -1,5 +1,6 @@
 """Several copies of an environment, stepped together."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,10 @@ from pdrl.core.module import Metrics, Module, PyTree
 from pdrl.core.settings import Real
 from pdrl.core.transition import Transition
 from pdrl.envs.task import Task
+
+# The metric that counts the episodes that ended, and the metrics that are means over those.
+EPISODES = "episodes"
+PER_EPISODE = ("train_return", "episode_length")
 
 
 class Step(NamedTuple):
@@ -30,34 +35,45 @@ class Step(NamedTuple):
 
 
 class Environments(Module):
-    """Where each copy stands, and the returns of its current and its last finished episode."""
+    """Where each copy stands, and a tally of the episodes that have ended.
+
+    The figures are packed into few arrays, because a step's time goes on starting kernels.
+
+    Attributes:
+        running: For each copy, the return and the length of its episode so far.
+        ended: The total return, total length and number of the episodes since the last `report`.
+        reported: The same for the last report that had any episodes, or zeros before that.
+    """
 
     obs: PyTree
     env_state: PyTree
-    running_return: jax.Array
-    last_return: jax.Array
+    running: jax.Array
+    ended: jax.Array
+    reported: jax.Array
 
     @classmethod
     def start(cls, task: Task, key: jax.Array, size: int) -> "Environments":
         """`size` fresh episodes."""
         obs, env_state = jax.vmap(task.reset)(jax.random.split(key, size))
-        return cls(obs, env_state, jnp.zeros(size), jnp.zeros(size))
+        return cls(obs, env_state, jnp.zeros((size, 2)), jnp.zeros(3), jnp.zeros(3))
 
     def step(self, task: Task, key: jax.Array, action: jax.Array) -> tuple["Environments", Step]:
         """Take one action in each copy."""
         keys = jax.random.split(key, len(action))
         out = jax.vmap(task.step)(keys, self.env_state, action)
-        total = self.running_return + out.reward
-        after = Environments(
-            out.obs,
-            out.env_state,
-            jnp.where(out.ended, 0, total),
-            jnp.where(out.ended, total, self.last_return),
-        )
+        ones, over = jnp.ones((len(action), 1)), out.ended[:, None]
+        running = self.running + jnp.hstack([out.reward[:, None], ones])
+        ended = self.ended + jnp.where(over, jnp.hstack([running, ones]), 0).sum(0)
+        running = jnp.where(over, 0, running)
         step = Step(self.obs, action, out.reward, out.terminated, out.truncated, out.final_obs)
-        return after, step
+        return Environments(out.obs, out.env_state, running, ended, self.reported), step
 
-    @property
-    def metrics(self) -> Metrics:
-        """The mean of the copies' last finished returns, each 0 until its first episode ends."""
-        return {"train_return": self.last_return.mean()}
+    def report(self) -> tuple["Environments", Metrics]:
+        """Clear the tally, and give the number and the means of the episodes in it.
+
+        If none ended, the means are those of the report before, and NaN until the first one ends.
+        """
+        reported = jnp.where(self.ended[2] > 0, self.ended, self.reported)
+        means = {name: reported[i] / reported[2] for i, name in enumerate(PER_EPISODE)}
+        cleared = dataclasses.replace(self, ended=jnp.zeros_like(self.ended), reported=reported)
+        return cleared, {EPISODES: self.ended[2]} | means

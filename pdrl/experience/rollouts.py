@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pdrl.core.module import Module, PyTree
+from pdrl.core.module import Metrics, Module, PyTree
 from pdrl.core.settings import Real
 from pdrl.envs.task import Task
 from pdrl.experience.environments import Environments, Step
@@ -43,9 +43,14 @@ class Chains(Module):
     def restart(self, task: Task, key: jax.Array) -> "Chains":
         """Fresh episodes in place of the unfinished ones, whose returns are not counted."""
         fresh = Chains.start(task, key, len(self.age))
-        finished = self.environments.last_return
-        environments = dataclasses.replace(fresh.environments, last_return=finished)
-        return dataclasses.replace(fresh, environments=environments)
+        old = self.environments
+        kept = dataclasses.replace(fresh.environments, ended=old.ended, reported=old.reported)
+        return dataclasses.replace(fresh, environments=kept)
+
+    def report(self) -> tuple["Chains", Metrics]:
+        """See `Environments.report`."""
+        environments, metrics = self.environments.report()
+        return dataclasses.replace(self, environments=environments), metrics
 
     def roll(
         self,

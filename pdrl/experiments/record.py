@@ -5,7 +5,8 @@ import numpy as np
 import xarray as xr
 
 from pdrl.algorithms.base import Algorithm
-from pdrl.experiments import arrays
+from pdrl.experience.environments import EPISODES
+from pdrl.experiments import arrays, averages
 from pdrl.experiments.arrays import Arrays
 from pdrl.experiments.experiment import Experiment
 from pdrl.experiments.runner import NEVER
@@ -36,6 +37,14 @@ class Record:
         self._states: dict[int, tuple[Arrays, int]] = {}
         if experiment.interactive:
             self._curve("return")
+
+    def completed(self, runs: np.ndarray, scores: Arrays) -> Arrays:
+        """The next scores of these runs, with the previous means where no episode has ended."""
+        previous = runs, np.maximum(self.evaluations[runs] - 1, 0)
+        return scores | {
+            name: np.where(scores[EPISODES] > 0, scores[name], self._curve(name)[previous])
+            for name in averages.per_episode(scores)
+        }
 
     def add(self, runs: np.ndarray, scores: Arrays, diverged_at: np.ndarray) -> None:
         """Take in the next evaluation of these runs."""

@@ -16,6 +16,7 @@ from pdrl.algorithms.evaluation import mean_return
 from pdrl.core.module import Metrics
 from pdrl.core.trees import all_finite
 from pdrl.exact import diagnostics
+from pdrl.experiments import averages
 from pdrl.experiments.arrays import hide_empty, reveal_empty
 from pdrl.experiments.experiment import Measures
 
@@ -70,14 +71,16 @@ def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: Any) -> P
         # One count for all runs keeps the write into replay a slice update, not a scatter.
         state = dataclasses.replace(state, iteration=i)
         state, metrics = algo.step(jax.random.fold_in(keys[1], i), state)
-        values = packed(metrics)
+        values = packed(averages.terms(metrics))
         # Kahan's sum: a plain one in float32 is off by a percent after a million terms.
         term = values - error
         after = total + term
         return state, after, after - total - term, _flagged(diverged_at, all_finite(values), i + 1)
 
     carry = (start.state, packed(start.totals), packed(start.errors), start.diverged_at)
-    state, total, error, diverged_at = jax.lax.fori_loop(span[0], span[1], iterate, carry)
+    # The loop would count in 64 bits, where those are enabled, if its bounds were constants.
+    first, last = jnp.asarray(span, jnp.int32)
+    state, total, error, diverged_at = jax.lax.fori_loop(first, last, iterate, carry)
     totals, errors = (dict(zip(names, x, strict=True)) for x in (total, error))
     return Progress(state, totals, errors, diverged_at)
 
@@ -180,7 +183,7 @@ class Runner:
         scores, diverged_at = self._evaluate(self.shared, runs, progress, np.int32(episodes))
         scores, totals = jax.device_get((scores, progress.totals))
         cleared = self.place([jax.tree.map(np.zeros_like, totals) for _ in range(2)])
-        means = {name: total / iterations for name, total in totals.items()}
+        means = averages.means(totals, iterations)
         return Progress(progress.state, cleared[0], cleared[1], diverged_at), scores | means
 
     def _sharded(self, one_run: Callable[..., Any], batched: int, common: int = 0) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from pdrl.core.settings import unknown
+from pdrl.experience.environments import PER_EPISODE
 from pdrl.experiments import labels
 
 RESAMPLES = 2000
@@ -75,6 +76,8 @@ def curves(metrics: xr.Dataset, metric: str, minimise: bool | None = None) -> xr
     diverged = metrics["diverged_step"] <= metrics["step"]
     # A metric that a run never reports, such as another algorithm's, is absent and not a failure.
     reported = values.notnull().any(["seed", "step"]) | (metric == "return")
+    if metric.removesuffix("_metric") in PER_EPISODE:  # These are NaN until an episode has ended.
+        reported = values.notnull()
     failed = metrics["evaluated"] & (diverged | (reported & ~np.isfinite(values)))
     return values.where(~failed, np.inf if lower_is_better(metric, minimise) else -np.inf)
 

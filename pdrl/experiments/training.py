@@ -113,7 +113,7 @@ class Training:
 
     def _evaluated(self, runs: np.ndarray, mark: int, scores: Arrays, progress: Progress) -> None:
         real = slice(len(runs))
-        scores = arrays.rows(gather(scores), real)
+        scores = self.record.completed(runs, arrays.rows(gather(scores), real))
         self.record.add(runs, scores, gather(progress.diverged_at)[real])
         self.monitor.evaluated(runs, mark * self.group.algo.steps_per_iteration, scores)
         if mark == self.marks[-1]:
