@@ -31,6 +31,7 @@ def test_every_environment_trains_with_finite_values(env):
     first = state = algo.init(KEY)
     for key in jax.random.split(KEY, 10 + algo.n_step):
         state, metrics = algo.step(key, state)
+    del metrics["train_return"], metrics["episode_length"]  # These wait for an episode to end.
     chex.assert_tree_all_finite((metrics, state.learner, state.scaling))
     assert jax.tree.map(jax.typeof, state) == jax.tree.map(jax.typeof, first)  # So no retrace.
     assert state.learner.count > 0

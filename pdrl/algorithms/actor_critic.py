@@ -63,7 +63,8 @@ class ActorCritic(WithCritic):
             self._critic_learner(state.actor, state.iteration),
         )
         state = dataclasses.replace(state, iteration=state.iteration + 1, policy=policy)
-        return state, metrics | state.experience.environments.metrics
+        experience, episodes = state.experience.report()
+        return dataclasses.replace(state, experience=experience), metrics | episodes
 
     @guarded
     def q_values(self, state: ActorCriticState, obs: PyTree) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from pdrl.algorithms.value_state import ValueState
 from pdrl.core.calls import call_checked
-from pdrl.core.module import PyTree
+from pdrl.core.module import Metrics, PyTree
 from pdrl.core.operators import draw
 from pdrl.experience.environments import Environments, Step
 from pdrl.experience.exploration import HeldActions
@@ -38,6 +38,11 @@ class Explorers(NamedTuple):
         obs, next_obs = map(algo.task.observations.compact, (step.obs, step.next_obs))
         after = Explorers(environments, held.release(step.terminated | step.truncated))
         return after, step._replace(obs=obs, action=index, next_obs=next_obs)
+
+    def report(self) -> tuple["Explorers", Metrics]:
+        """See `Environments.report`."""
+        environments, metrics = self.environments.report()
+        return self._replace(environments=environments), metrics
 
     def _choose(
         self, algo: "OffPolicy", key: jax.Array, explore_key: jax.Array, state: ValueState

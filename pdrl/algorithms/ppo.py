@@ -90,7 +90,8 @@ class PPO(OnPolicy):
         state = dataclasses.replace(
             state, iteration=state.iteration + 1, policy=policy, learner=learned
         )
-        return state, metrics | state.experience.environments.metrics
+        experience, episodes = state.experience.report()
+        return dataclasses.replace(state, experience=experience), metrics | episodes
 
     @guarded
     def value(self, state: ActorCriticState, obs: PyTree) -> jax.Array:

@@ -103,8 +103,8 @@ class Stepwise:
             return replay.sample(key, written + 1, algo.batch_size) if replay else newest
 
         teach = functools.partial(_teach_from_draws, algo, scaling, recall)
-        experience = Experience(explorers, history, replay)
-        return Collected(experience, scaling, teach, explorers.environments.metrics)
+        explorers, episodes = explorers.report()
+        return Collected(Experience(explorers, history, replay), scaling, teach, episodes)
 
 
 @dataclasses.dataclass
@@ -146,7 +146,8 @@ class Rolling:
         scaling = algo.observed(state.scaling, rows.obs, rows.reward)
         rollout = steps._replace(truncated=steps.truncated.at[-1].set(True)).transition(algo.gamma)
         teach = functools.partial(self._teach, scaling, rollout)
-        return Collected(explorers, scaling, teach, explorers.environments.metrics)
+        explorers, episodes = explorers.report()
+        return Collected(explorers, scaling, teach, episodes)
 
     @property
     def _length(self) -> int:
