@@ -226,4 +226,6 @@ def _start_jax(distributed: bool = False) -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if distributed:
+        # JAX's service would swallow a SIGTERM that comes before the sweep has begun.
+        jax.config.update("jax_enable_preemption_service", False)
         jax.distributed.initialize()

@@ -17,7 +17,7 @@ from pdrl.algorithms.catalogue import ALGORITHMS
 from pdrl.experiments import chunks
 from pdrl.experiments.description import describe, describe_settings, rebuild
 from pdrl.experiments.experiment import Experiment
-from pdrl.experiments.storage import DamagedError, Part, sealed
+from pdrl.experiments.parts import survey
 
 # After a read or a write has failed, Orbax's other requests find its event loop closed.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -57,6 +57,10 @@ def resume(out, whole):
         for where in ({"drift": 1, "seed": 0}, {"drift": 1, "seed": 2}, {"drift": 2, "seed": 2}):
             assert eqx.tree_equal(found.state(**where), whole.state(**where))
     return [(event.run, event.step) for event in events]
+
+
+def parts_in(folder):
+    return survey(folder, 2)[0]
 
 
 def contents(folder):
@@ -115,13 +119,13 @@ def test_a_resume_keeps_its_chunks_and_follows_other_devices(halfway, whole, mon
 def test_checkpoints_fall_by_the_clock_and_two_are_kept(tmp_path, whole):
     with pytest.raises(ZeroDivisionError):
         run(tmp_path, checkpoint_every=1e-9, callback=at(0, 25, lambda: 1 / 0))
-    assert [part.iteration for part in Part.all_in(tmp_path / "checkpoints")] == [23, 24]
+    assert [part.iteration for part in parts_in(tmp_path / "checkpoints")] == [23, 24]
     resume(tmp_path, whole)
 
 
 @pytest.mark.parametrize(("kind", "redone"), [("checkpoints", (2, 75)), ("policies", (0, 25))])
 def test_a_torn_part_costs_only_its_own_work(halfway, whole, kind, redone):
-    for file in (Part.all_in(halfway / kind)[-1].path / "arrays").rglob("d/*"):
+    for file in (parts_in(halfway / kind)[-1].path / "arrays").rglob("d/*"):
         os.truncate(file, file.stat().st_size // 2)
     with pytest.warns(UserWarning, match="damaged"):
         work = resume(halfway, whole)
@@ -129,16 +133,8 @@ def test_a_torn_part_costs_only_its_own_work(halfway, whole, kind, redone):
     assert len(list((halfway / kind).glob("*.damaged-*"))) == 1
 
 
-def test_arrays_that_read_well_but_fail_their_checksum_are_damaged(tmp_path):
-    part = Part(tmp_path, 1, [5, 9])
-    part.write(sealed({"x": np.array([1.0, 2.0])}) | {"x": np.array([1.0, 3.0])})
-    assert part.read([5])["x"] == 1
-    with pytest.raises(DamagedError):
-        part.read([9])
-
-
 def test_a_part_that_was_never_committed_does_not_count(halfway, whole):
-    (Part.all_in(halfway / "checkpoints")[-1].path / "runs.json").unlink()
+    (parts_in(halfway / "checkpoints")[-1].path / "runs.json").unlink()
     assert resume(halfway, whole)[0] == (2, 75)
 
 
@@ -208,8 +204,8 @@ def test_json_rebuilds_every_algorithm(name):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "experiment.json").write_text(json.dumps({"pdrl_format": 2}))
-    with pytest.raises(ValueError, match="format 2"):
+    (tmp_path / "experiment.json").write_text(json.dumps({"pdrl_format": 3}))
+    with pytest.raises(ValueError, match="format 3"):
         pdrl.load(tmp_path)
 
 

@@ -1,21 +1,19 @@
 """How many runs to train at once."""
 
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import psutil
 
 from pdrl.algorithms.base import Algorithm
-from pdrl.experiments.devices import largest
+from pdrl.experiments import limits
+from pdrl.experiments.devices import largest, processes_here
 
 CPU_CACHE_BYTES = 2**19
 CPU_RUNS_PER_DEVICE = (4, 64)
 # The host also holds the copies that a checkpoint makes, and the finished runs.
 HOST_SHARE = 0.4
 DEVICE_SHARE = 0.8
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Layout(NamedTuple):
@@ -37,7 +35,7 @@ class Layout(NamedTuple):
 
 
 class Room(NamedTuple):
-    """The bytes that a chunk may take on one device, and on all of a host's together."""
+    """The bytes that a chunk may take on one device, and on all of a process's together."""
 
     device: float
     host: float
@@ -45,8 +43,7 @@ class Room(NamedTuple):
     @classmethod
     def measure(cls, memory: float | None) -> "Room":
         """What is free now on the poorest host. `memory` is the user's limit for a device."""
-        # On a resume each host reads the checkpoint of all hosts, so that must fit on one.
-        host = HOST_SHARE * _host_memory() / jax.process_count()
+        host = HOST_SHARE * limits.free_memory() / processes_here()
         stats = [device.memory_stats() for device in jax.local_devices()]
         free = [DEVICE_SHARE * (s["bytes_limit"] - s["bytes_in_use"]) for s in stats if s]
         device = memory or min([host, *free])
@@ -83,6 +80,14 @@ def plan(
     return Layout(math.ceil(share / chunks), devices, hosts)
 
 
+def halved(algo: Algorithm, layout: Layout) -> Layout:
+    """The layout to try after the compiler has found that this one does not fit."""
+    if layout.runs_per_device == 1:
+        advice = _advice(algo, ("buffer_size", "batch_size", "num_envs", "hidden"))
+        raise ValueError(f"one run of {algo.name} does not fit in a device's memory; {advice}")
+    return layout._replace(runs_per_device=math.ceil(layout.runs_per_device / 2))
+
+
 def state_bytes(algo: Algorithm) -> tuple[int, int]:
     """The size of one run's state, and of its experience alone."""
     state = jax.eval_shape(algo.init, jax.random.key(0))
@@ -93,12 +98,6 @@ def _bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _host_memory() -> float:
-    # Inside a container, the system's figure is the whole machine's.
-    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
-    return min(psutil.virtual_memory().available, math.inf if limit == "max" else int(limit))
-
-
 def _too_large(algo: Algorithm, needed: float, room: float) -> str:
     state, experience = state_bytes(algo)
     causes = {
@@ -106,9 +105,12 @@ def _too_large(algo: Algorithm, needed: float, room: float) -> str:
         ("hidden",): state - experience,
         ("batch_size", "num_envs", "hidden"): needed - state,
     }
-    names = max(causes, key=causes.__getitem__)
-    advice = " or ".join(f"{n} (now {algo.settings[n]})" for n in names if algo.settings.get(n))
     return (
         f"one run of {algo.name} needs {needed / 1e9:.3g} GB, and there is room for "
-        f"{room / 1e9:.3g} GB; lower {advice or 'its size'}"
+        f"{room / 1e9:.3g} GB; {_advice(algo, max(causes, key=causes.__getitem__))}"
     )
+
+
+def _advice(algo: Algorithm, names: tuple[str, ...]) -> str:
+    sizes = " or ".join(f"{n} (now {algo.settings[n]})" for n in names if algo.settings.get(n))
+    return f"lower {sizes or 'its size'}"

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import socket
+import zlib
 from collections.abc import Iterator
 
 import jax
@@ -9,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from pdrl.core.module import PyTree
+from pdrl.experiments import limits
 
 
 def use_cpu_cores(cores: int | None = None) -> None:
@@ -20,9 +23,8 @@ def use_cpu_cores(cores: int | None = None) -> None:
     chosen = configured or "device_count" in os.environ.get("XLA_FLAGS", "")
     if cores is None and chosen:
         return
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
-        jax.config.update("jax_num_cpu_devices", cores or allowed or 1)
+        jax.config.update("jax_num_cpu_devices", cores or limits.usable_cores())
     except RuntimeError:
         raise RuntimeError(
             "call pdrl.use_cpu_cores() first: before pdrl.make, before importing gymnax, and "
@@ -52,18 +54,30 @@ def largest(*values: float) -> np.ndarray:
     return gather(np.array([values], np.float32)).max(0)
 
 
+def processes_here() -> int:
+    """How many of the job's processes run on this machine, and so share its memory."""
+    name = zlib.crc32(socket.gethostname().encode())
+    return int((gather(np.array([name], np.uint32)) == name).sum())
+
+
 def is_leader() -> bool:
     """Whether this is the host that prints, calls back and keeps the folder."""
     return jax.process_index() == 0
 
 
 @contextlib.contextmanager
-def together(error: type[Exception]) -> Iterator[None]:
-    """Wait for every host to end the block. If one raises `error`, they all do."""
+def together(*errors: type[Exception]) -> Iterator[None]:
+    """Wait for every host to end the block. If one raises any of `errors`, they all do.
+
+    If hosts raise different ones, they all raise the last of those, so that they go on alike.
+    """
+    failure, own = None, -1
     try:
         yield
-    except error:
-        largest(True)
-        raise
-    if largest(False)[0]:
-        raise error("another host failed, and its output says why")
+    except errors as error:
+        failure, own = error, [isinstance(error, kind) for kind in errors].index(True)
+    worst = int(largest(own)[0])
+    if failure and own == worst:
+        raise failure
+    if worst >= 0:
+        raise errors[worst]("another host failed, and its output says why")

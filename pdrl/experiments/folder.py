@@ -1,40 +1,32 @@
 """A sweep's output folder: who may write there, and which checkpoints it keeps."""
 
 import contextlib
-import importlib.metadata
 import json
 import os
 import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import filelock
+import jax
 import numpy as np
 import xarray as xr
 
-from pdrl.experiments import storage
+from pdrl.experiments import locking, manifest, parts, storage
 from pdrl.experiments.arrays import Arrays, digest
 from pdrl.experiments.chunks import Layout
-from pdrl.experiments.description import Json, difference
+from pdrl.experiments.description import Json
 from pdrl.experiments.devices import is_leader, joined, together
-from pdrl.experiments.storage import Part
+from pdrl.experiments.parts import Part
+from pdrl.experiments.storage import CHECKPOINTS, MANIFEST, METRICS, POLICIES, DamagedError
 
-FORMAT = 1
-MANIFEST = "experiment.json"
-METRICS = "metrics.nc"
-POLICIES = "policies"
-CHECKPOINTS = "checkpoints"
-LOCK = ".lock"
-LIBRARIES = ("pdrl", "jax", "jaxlib", "equinox", "optax", "gymnax", "orbax-checkpoint", "numpy")
 KEPT = 2  # checkpoints of each run, so that a torn one has another behind it
 
 PathLike = str | os.PathLike[str]
 
 
 def as_path(folder: PathLike) -> Path:
-    """A folder's absolute path, which is what Orbax needs."""
+    """A folder's absolute path."""
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"a folder must be a string or a path; got {folder!r}")
     if "://" in str(folder) or not str(folder):
@@ -49,34 +41,18 @@ def default_path(description: Json, env: str) -> Path:
     return Path("runs", "_".join([*(algo["name"] for algo in algos), env, identity]))
 
 
-def versions() -> dict[str, str]:
-    """The installed versions of the libraries that results depend on."""
-    return {name: importlib.metadata.version(name) for name in LIBRARIES}
-
-
-def read_manifest(path: Path) -> Json:
-    """The contents of a folder's `experiment.json`."""
-    try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-        version = manifest["pdrl_format"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-        raise ValueError(f"{path} holds no sweep: it has no {MANIFEST} that pdrl wrote") from None
-    if version != FORMAT:
-        raise ValueError(f"{path} has format {version}, and this pdrl reads format {FORMAT}")
-    return manifest
-
-
 @contextlib.contextmanager
 def claim(path: Path, description: Json) -> Iterator["Folder"]:
     """Hold a folder for one experiment. One that is in other use is refused, and left as it is."""
     with contextlib.ExitStack() as stack:
-        with together(ValueError):
+        with together(ValueError, OSError):
             if is_leader():
                 _lock(path, description, stack)
-        with together(ValueError):
+        with together(ValueError, OSError):
             if not (path / MANIFEST).exists():
                 raise ValueError(f"out must be on a file system that all hosts share; got {path}")
             folder = Folder(path)
+        folder.set_aside(folder.damaged)
         try:
             yield folder
         except ValueError:
@@ -92,10 +68,11 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest = read_manifest(path)
-        self.policies = Part.all_in(path / POLICIES)
-        self.checkpoints = Part.all_in(path / CHECKPOINTS)
-        used = [*storage.numbered(path / POLICIES), *storage.numbered(path / CHECKPOINTS)]
+        self.manifest = manifest.read(path)
+        self.policies, self.damaged = parts.survey(path / POLICIES, manifest.FORMAT)
+        self.checkpoints, damaged = parts.survey(path / CHECKPOINTS, manifest.FORMAT)
+        self.damaged |= damaged
+        used = [*parts.numbered(path / POLICIES), *parts.numbered(path / CHECKPOINTS)]
         self._serial = max((int(p.name) for p in used), default=0)
 
     def layout(self, group: int) -> Layout | None:
@@ -105,38 +82,49 @@ class Folder:
 
     def record_layout(self, group: int, layout: Layout) -> None:
         """Note the chunks in which a group is trained. Results can differ in rounding with them."""
+        if layout == self.layout(group):
+            return
         self.manifest["chunks"][str(group)] = layout._asdict()
         with self._writing():
             if is_leader():
-                storage.write_json(self.path / MANIFEST, self.manifest)
+                manifest.write(self.path, self.manifest)
 
     def checkpoint_of(self, runs: np.ndarray) -> Part | None:
         """The newest checkpoint that holds any of these runs."""
         return next((p for p in reversed(self.checkpoints) if np.isin(p.runs, runs).any()), None)
 
     def read(self, part: Part, runs: np.ndarray) -> Arrays | None:
-        """Rows of a part, or None if it is damaged. Then it is no longer used."""
+        """Rows of a part, or None if it is damaged. A read that fails raises, and costs nothing."""
         try:
-            with together(storage.DamagedError):
-                stored = part.read(runs)
-        except storage.DamagedError:
-            warnings.warn(f"{part.path} is damaged, so its work is done again", stacklevel=2)
+            with together(DamagedError, OSError):
+                return part.read(runs)
+        except DamagedError as error:
             (self.policies if part in self.policies else self.checkpoints).remove(part)
-            if is_leader():  # Set aside and not deleted, in case the fault lay in the reading.
-                part.path.rename(f"{part.path}.damaged-{int(time.time())}")
+            self.set_aside({part.path: error})
             return None
-        return stored
+
+    def set_aside(self, damaged: dict[Path, DamagedError]) -> None:
+        """Rename these parts, so that they no longer count and are never deleted."""
+        for path, error in damaged.items():
+            warnings.warn(f"{error}; the work in {path.name} is done again", stacklevel=2)
+        with self._writing():
+            for path in damaged if is_leader() else ():
+                path.rename(f"{path}.damaged-{int(time.time())}")
 
     def save_policies(self, runs: np.ndarray, iteration: int, stored: Arrays) -> None:
         """Store finished runs, of which every host has a copy."""
-        self.policies.append(self._save(POLICIES, runs, iteration, storage.sealed(stored)))
+        part = self._next(POLICIES, runs, iteration)
+        self._save(part, part.sealed(runs, stored), list(range(len(runs))))
+        self.policies.append(part)
 
     def save_checkpoint(
-        self, runs: np.ndarray, iteration: int, share: Arrays, devices: int
+        self, shares: np.ndarray, iteration: int, share: Arrays, devices: int
     ) -> None:
-        """Store runs that are still in training, of which this host has a share on `devices`."""
-        stored = joined(storage.sealed(share), devices)
-        self.checkpoints.append(self._save(CHECKPOINTS, runs, iteration, stored))
+        """Store runs in training. `shares` has a row of them for each host, and this has one."""
+        part, host = self._next(CHECKPOINTS, shares.ravel(), iteration), jax.process_index()
+        rows = np.arange(shares.size).reshape(shares.shape)[host].tolist()
+        self._save(part, joined(part.sealed(shares[host], share), devices), rows)
+        self.checkpoints.append(part)
 
     def publish(self, metrics: xr.Dataset) -> None:
         """Delete the parts that nothing needs any more, and write the metrics."""
@@ -152,20 +140,25 @@ class Folder:
                 self._tidy()
                 storage.write_metrics(self.path / METRICS, metrics)
 
-    def _save(self, kind: str, runs: np.ndarray, iteration: int, stored: Arrays) -> Part:
+    def _next(self, kind: str, runs: np.ndarray, iteration: int) -> Part:
         self._serial += 1
-        part = Part(self.path / kind / f"{self._serial:06}", iteration, runs.tolist())
+        return Part(self.path / kind / f"{self._serial:06}", iteration, runs.tolist(), {})
+
+    def _save(self, part: Part, stored: Arrays, rows: list[int]) -> None:
+        """Write a part, and commit it once every host has read its own rows back."""
         with self._writing():
             part.write(stored)
+        with self._writing():
+            part.read_rows(rows)
+        with self._writing():
             if is_leader():
                 part.commit()
-        return part
 
     def _tidy(self) -> None:
         needed = {part.path for part in (*self.policies, *self.checkpoints)}
         for kind in (POLICIES, CHECKPOINTS):
-            for path in set(storage.numbered(self.path / kind)) - needed:
-                storage.remove(path)
+            for path in set(parts.numbered(self.path / kind)) - needed:
+                parts.remove(path)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -180,37 +173,31 @@ class Folder:
 
 
 def _lock(path: Path, description: Json, stack: contextlib.ExitStack) -> None:
+    _is_new(path, description)  # Before the lock, whose file would be a change.
     try:
-        _is_new(path, description)  # Before the lock, whose file would be a change.
         path.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(filelock.FileLock(path / LOCK, timeout=0))
-        if _is_new(path, description):
-            head = {"pdrl_format": FORMAT, "versions": versions(), "chunks": {}}
-            storage.write_json(path / MANIFEST, head | {"experiment": description})
-    except filelock.Timeout:
-        raise ValueError(f"{path} holds a sweep that is still running") from None
+        stack.enter_context(locking.locked(path))
     except OSError as error:
         raise ValueError(f"{path} cannot be used as the output folder: {error.strerror}") from None
+    if _is_new(path, description):
+        manifest.start(path, description)
 
 
 def _is_new(path: Path, description: Json) -> bool:
     """Whether the folder is free. It is refused unless it is that, or holds this experiment."""
-    names = set(os.listdir(path) if path.exists() else ()) - {LOCK, MANIFEST + storage.UNFINISHED}
-    if not names:
+    try:
+        names = set(os.listdir(path)) - {locking.LOCK, locking.MARKER}
+    except FileNotFoundError:
+        return True
+    except (NotADirectoryError, PermissionError) as error:
+        raise ValueError(f"{path} cannot be used as the output folder: {error.strerror}") from None
+    if names <= {MANIFEST + storage.UNFINISHED}:
         return True
     if MANIFEST not in names:
         raise ValueError(f"{path} holds other files, such as {min(names)}; choose another folder")
-    manifest = read_manifest(path)
-    if manifest["experiment"] != json.loads(json.dumps(description)):
-        reason = _reason(manifest, description)
-        raise ValueError(f"{path} holds another experiment: {reason}; choose another folder")
+    if reason := manifest.obstacle(manifest.read(path), description):
+        raise ValueError(
+            f"{path} holds another experiment: {reason}; choose another folder. This one is "
+            "untouched, and pdrl.load still opens it"
+        )
     return False
-
-
-def _reason(manifest: Json, description: Any) -> str:
-    stored = {key: value for key, value in manifest["experiment"].items() if key != "programs"}
-    return (
-        difference(stored, description)
-        or difference(manifest["versions"], versions())
-        or "its code computes something else (a network, policy, optimiser, environment or metric)"
-    )

@@ -12,7 +12,16 @@ from pdrl.experiments.devices import largest
 PAUSE_EVERY = 1.0  # seconds; this is how long a signal may wait
 DEFAULT_INTERVAL = 60.0
 SAVING_SHARE = 0.05
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def reclaim_sigterm() -> None:
+    """Give SIGTERM the effect that Python believes it has.
+
+    `jax.distributed.initialize` installs a handler that Python cannot see, which only notes the
+    signal, and so the job would run on.
+    """
+    if _can_handle(signal.SIGTERM):
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 class Pacer:
@@ -42,6 +51,11 @@ class Pacer:
         self.stride = max(1, int(min(affordable, 8 * self.stride)))
         return bool(due or self.signal)
 
+    def must_stop(self) -> bool:
+        """Whether a signal has come to any host."""
+        self.signal = int(largest(self._received)[0])
+        return bool(self.signal)
+
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
         """Time a save, and count the next interval from its end."""
@@ -52,25 +66,26 @@ class Pacer:
             self._interval = max(DEFAULT_INTERVAL, (self._saved - began) / SAVING_SHARE)
 
     @contextlib.contextmanager
-    def deferring_signals(self) -> Iterator[None]:
-        """Hold Ctrl-C and SIGTERM until the block ends. A second Ctrl-C is not held."""
+    def deferring(self, number: int) -> Iterator[None]:
+        """Hold a signal until the block ends. A second Ctrl-C is not held."""
 
         def hold(number: int, frame: Any) -> None:
             if number == self._received == signal.SIGINT:
                 raise KeyboardInterrupt
             self._received = number
 
-        in_main = threading.current_thread() is threading.main_thread()
-        handled = [
-            n for n in SIGNALS if in_main and signal.getsignal(n) not in (None, signal.SIG_IGN)
-        ]
-        previous = {number: signal.signal(number, hold) for number in handled}
+        previous = signal.signal(number, hold) if _can_handle(number) else None
         try:
             yield
         finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-        if received := self.signal or self._received:
-            signal.raise_signal(received)
+            if previous is not None:
+                signal.signal(number, previous)
+        if number == (self.signal or self._received):
+            signal.raise_signal(number)
             # The user's own handler has returned, and an unfinished result must not pass as whole.
-            raise SystemExit(128 + received)
+            raise SystemExit(128 + number)
+
+
+def _can_handle(number: int) -> bool:
+    in_main = threading.current_thread() is threading.main_thread()
+    return in_main and signal.getsignal(number) not in (None, signal.SIG_IGN)

@@ -14,10 +14,10 @@ import xarray as xr
 from pdrl.algorithms.base import Algorithm
 from pdrl.core.module import Module, PyTree
 from pdrl.core.settings import unknown
-from pdrl.experiments import arrays, description, folder, labels, statistics, storage
+from pdrl.experiments import arrays, description, folder, labels, manifest, statistics, storage
 from pdrl.experiments.arrays import Arrays
 from pdrl.experiments.experiment import Algorithms, Grid, Points
-from pdrl.experiments.record import states_in
+from pdrl.experiments.finished_runs import FinishedRuns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -213,38 +213,27 @@ def load(
     dataset, network or other code: then pass the `algo`, `grid` or `points` that held it.
     """
     path = folder.as_path(out)
-    manifest = folder.read_manifest(path)
-    if not (path / folder.METRICS).exists():
-        raise ValueError(f"{path} has no {folder.METRICS} yet; run its sweep to write one")
-    stored = manifest["experiment"]
+    written = manifest.read(path)
+    if not (path / storage.METRICS).exists():
+        raise ValueError(f"{path} has no {storage.METRICS} yet; run its sweep to write one")
+    stored = written["experiment"]
     rebuilt = functools.cache(lambda: description.rebuild(stored, algo, grid, points))
 
     @functools.cache
     def algorithm_at(point: int) -> Algorithm:
+        if reason := manifest.other_precision(written):
+            raise ValueError(f"the policies in {path} need the precision of their sweep: {reason}")
         found = rebuilt().algos[point]
         acting = next(group["acting"] for group in stored["programs"] if point in group["points"])
         # Other versions of the libraries trace other programs, so then a change shows nothing.
-        if (
-            manifest["versions"] == folder.versions()
-            and description.acting_program(found) != acting
-        ):
+        if manifest.is_current(written) and description.acting_program(found) != acting:
             warnings.warn(f"the network or policy is not the one that {path} used", stacklevel=2)
         return found
 
-    @functools.lru_cache(maxsize=1)
-    def states(part: int) -> Arrays:
-        return states_in(parts[part].read(parts[part].runs))
-
-    def state_of(run: int) -> Arrays:
-        if run not in places:
-            raise storage.DamagedError(f"{path} has lost run {run}; run its sweep to replace it")
-        return arrays.rows(states(places[run][0]), places[run][1])
-
-    metrics = storage.read_metrics(path / folder.METRICS)
+    metrics = storage.read_metrics(path / storage.METRICS)
     # After the metrics, so that every run they call finished is found even if the sweep is running.
-    parts = storage.Part.all_in(path / folder.POLICIES)
-    places = {run: (i, row) for i, part in enumerate(parts) for row, run in enumerate(part.runs)}
-    return Result(metrics, algorithm_at, state_of)
+    finished = FinishedRuns(path, written["pdrl_format"], metrics)
+    return Result(metrics, algorithm_at, finished.state)
 
 
 def _plots() -> Any:

@@ -1,129 +1,104 @@
 """Files that are whole or absent, whenever the process is killed or the disk fills."""
 
+import errno
+import io
 import json
 import os
-import shutil
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 
-from pdrl.experiments import arrays
-from pdrl.experiments.arrays import Arrays
-
+MANIFEST = "experiment.json"
+METRICS = "metrics.nc"
+POLICIES = "policies"
+CHECKPOINTS = "checkpoints"
 INDEX = "runs.json"
-ARRAYS = "arrays"
-CHECKSUM = "checksum"
 UNFINISHED = ".tmp"
+CHECKSUM = "checksum"
+BLOCK_BYTES = 2**24
 
 
 class DamagedError(OSError):
-    """Stored arrays are not what was written."""
+    """A file was read, and is not what was written. A read that fails is a plain `OSError`."""
 
 
-class Part(NamedTuple):
-    """Some runs after the same number of iterations: an Orbax checkpoint and an index.
-
-    The index is written last, and a folder with no index does not count.
-    """
-
-    path: Path
-    iteration: int
-    rows: list[int]  # the run in each row of the arrays
-
-    @classmethod
-    def all_in(cls, folder: Path) -> list["Part"]:
-        """The complete parts in a folder, oldest first."""
-        parts = []
-        for path in numbered(folder):
-            try:
-                parts.append(cls(path, **json.loads((path / INDEX).read_bytes())))
-            except (FileNotFoundError, ValueError, TypeError):
-                continue
-        return parts
-
-    @property
-    def runs(self) -> np.ndarray:
-        """The runs that it holds, in order."""
-        return np.unique(self.rows)
-
-    def write(self, stored: Arrays) -> None:
-        """Store arrays from `sealed`. Every host must call this."""
-        try:
-            load_orbax().PyTreeCheckpointer().save(self.path / ARRAYS, stored)
-        except ValueError as error:  # This is how TensorStore reports a full disk.
-            raise OSError(str(error).partition(" [")[0]) from error
-
-    def commit(self) -> None:
-        """Make the part count, once its arrays are stored."""
-        write_json(self.path / INDEX, {"iteration": self.iteration, "rows": self.rows}, None)
-
-    def read(self, runs: np.ndarray) -> Arrays:
-        """The rows of these runs."""
-        row_of = {run: row for row, run in enumerate(self.rows)}
-        try:
-            stored = arrays.rows(_restore(self.path / ARRAYS), [row_of[run] for run in runs])
-            intact = np.array_equal(stored.pop(CHECKSUM), _checksums(stored))
-        except (MemoryError, PermissionError):
-            raise
-        except Exception as error:  # Orbax raises all kinds, by which file is torn.
-            raise DamagedError(f"{self.path} is damaged") from error
-        if not intact:
-            raise DamagedError(f"{self.path} is damaged")
-        return stored
-
-
-def load_orbax() -> Any:
-    """Orbax's checkpoint module. It is slow to import, and only a sweep with a folder needs it."""
-    import orbax.checkpoint
-
-    return orbax.checkpoint
-
-
-def sealed(stored: Arrays) -> Arrays:
-    """`stored` with a checksum for each row."""
-    return stored | {CHECKSUM: _checksums(stored)}
-
-
-def numbered(folder: Path) -> list[Path]:
-    """The folders of parts, complete or not, oldest first."""
-    return sorted((p for p in folder.glob("*") if p.name.isdecimal()), key=lambda p: int(p.name))
-
-
-def remove(path: Path) -> None:
-    """Delete a part, index first, so that what a kill leaves behind does not count."""
-    (path / INDEX).unlink(missing_ok=True)
-    shutil.rmtree(path)
+def read_bytes(path: Path) -> bytes:
+    """A file's contents. An error names the file, which one from the middle of a read does not."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        error.filename = str(path)
+        raise
 
 
 def write_bytes(path: Path, data: bytes | memoryview) -> None:
-    """Replace a file in one step."""
+    """Replace a file in one step, once the new one has been read back. No link is followed."""
     draft = path.with_name(path.name + UNFINISHED)
-    with draft.open("wb") as file:
+    draft.unlink(missing_ok=True)
+    with draft.open("xb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+    if read_bytes(draft) != data:
+        raise OSError(errno.EIO, "what was read back is not what was written", str(draft))
     draft.replace(path)
 
 
-def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
-    """Replace a JSON file in one step."""
-    write_bytes(path, json.dumps(value, indent=indent).encode())
+def file_checksum(path: Path) -> int:
+    """The CRC-32 of a file."""
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(BLOCK_BYTES):
+            total = zlib.crc32(block, total)
+    return total
+
+
+def write_json(path: Path, value: dict[str, Any], indent: int | None = 1) -> None:
+    """Replace a JSON file in one step, adding a checksum of what it says."""
+    write_bytes(path, json.dumps(value | {CHECKSUM: _json_checksum(value)}, indent=indent).encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a JSON file, not yet checked."""
+    data = read_bytes(path)
+    try:
+        value = json.loads(data)
+    except ValueError as error:
+        raise DamagedError(f"{path} is damaged: it is not valid JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise DamagedError(f"{path} is damaged: it holds no JSON object")
+    return value
+
+
+def check_json(path: Path, value: dict[str, Any]) -> None:
+    """Refuse what `read_json` gave, unless it says what `write_json` wrote."""
+    if value.get(CHECKSUM) != _json_checksum(value):
+        raise DamagedError(f"{path} is damaged or was edited: it fails its checksum")
 
 
 def write_metrics(path: Path, metrics: xr.Dataset) -> None:
     """Write netCDF 3, which has no 64-bit integers; doubles hold the large ones exactly."""
     large = [n for n, x in metrics.coords.items() if x.dtype.kind == "i" and x.max() >= 2**31]
     doubles = {n: metrics[n].astype(float).assign_attrs(whole=1) for n in large}
-    write_bytes(path, metrics.assign_coords(doubles).to_netcdf(engine="scipy"))
+    sealed = metrics.assign_coords(doubles).assign_attrs({CHECKSUM: _metrics_checksum(metrics)})
+    write_bytes(path, sealed.to_netcdf(engine="scipy"))
 
 
 def read_metrics(path: Path) -> xr.Dataset:
     """The inverse of `write_metrics`."""
-    metrics = xr.load_dataset(path, engine="scipy")
+    data = io.BytesIO(read_bytes(path))
+    try:
+        metrics = xr.load_dataset(data, engine="scipy")
+    except (ValueError, TypeError, LookupError, OverflowError):  # By where the file is cut.
+        raise DamagedError(f"{path} is damaged: it is cut short, or is not netCDF 3") from None
+    if "finished" not in metrics:
+        raise DamagedError(f"{path} is damaged: it does not say which runs have finished")
+    recorded = metrics.attrs.pop(CHECKSUM, None)  # Format 1 has none.
+    if recorded not in (None, _metrics_checksum(metrics)):
+        raise DamagedError(f"{path} is damaged or was edited: it fails its checksum")
     for name, x in metrics.coords.items():
         if x.attrs.get("whole") or x.dtype.kind in "iO":
             values = x.values.astype(str if x.dtype.kind == "O" else np.int64)
@@ -131,19 +106,15 @@ def read_metrics(path: Path) -> xr.Dataset:
     return metrics
 
 
-def _checksums(stored: Arrays) -> np.ndarray:
-    columns = [np.asarray(stored[name]) for name in sorted(stored)]
-    sums = [0] * len(columns[0])
-    for column in columns:
-        sums = [zlib.crc32(row.tobytes(), crc) for row, crc in zip(column, sums, strict=True)]
-    return np.array(sums, np.uint32)
+def _json_checksum(value: dict[str, Any]) -> int:
+    content = {key: item for key, item in value.items() if key != CHECKSUM}
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
-def _restore(path: Path) -> Arrays:
-    ocp = load_orbax()
-    # Alone and into NumPy, so that any one host can read what any number of them wrote.
-    host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(), multiprocessing_options=alone)
-    names = reader.metadata(path).item_metadata.tree
-    return reader.restore(path, restore_args=dict.fromkeys(names, ocp.RestoreArgs(np.ndarray)))
+def _metrics_checksum(metrics: xr.Dataset) -> str:
+    """Of the numbers alone, in any order of the variables, so that labels may be rewritten."""
+    total = 0
+    for variable in metrics.values():
+        values = variable.values.astype("<f8")
+        total += zlib.crc32(np.where(np.isnan(values), np.nan, values).tobytes())
+    return f"{total % 2**32:08x}"

@@ -1,5 +1,6 @@
 """Many seeds and settings in one call."""
 
+import signal
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -21,7 +22,7 @@ from pdrl.experiments.experiment import (
 )
 from pdrl.experiments.folder import Folder, PathLike, as_path, claim
 from pdrl.experiments.monitor import Event, Monitor
-from pdrl.experiments.pacing import Pacer
+from pdrl.experiments.pacing import Pacer, reclaim_sigterm
 from pdrl.experiments.record import Record
 from pdrl.experiments.result import Result
 from pdrl.experiments.training import Training
@@ -57,6 +58,7 @@ def sweep(
             long as a save takes if that is more.
         memory: The bytes that runs may take on each device. The default is a share of what is free.
     """
+    reclaim_sigterm()
     experiment = Experiment(algo, seeds, grid, points, evals, episodes, metrics)
     holding = None if out is None else claim(as_path(out), describe(experiment))
     return conduct(experiment, holding, callback, checkpoint_every, memory)
@@ -75,16 +77,17 @@ def conduct(
     record, monitor = Record(experiment), Monitor(experiment, callback)
     for group in experiment.groups:  # So that a group that cannot fit is refused now.
         chunks.plan(group.algo, 1, chunks.state_bytes(group.algo)[0], room)
-    with holding or nullcontext() as folder:
+    # SIGTERM waits until all hosts know of it and the folder is released, even while compiling.
+    with pacer.deferring(signal.SIGTERM), holding or nullcontext() as folder:
         if folder:
             _restore_finished(folder, record, monitor)
         for number in range(len(experiment.groups)):
             training = Training(experiment, number, record, monitor, pacer, folder)
-            if len(training.remaining):
+            if len(training.remaining) and not pacer.must_stop():
                 with monitor.bar:
                     training.compile(room)
                 # Outside the bar, which must give the terminal back before a signal ends us.
-                with pacer.deferring_signals(), monitor.bar:
+                with pacer.deferring(signal.SIGINT), monitor.bar:
                     training.run()
     metrics = record.dataset()
     if diverged := int(metrics["diverged"].sum()):

@@ -1,12 +1,13 @@
 """Taking the runs of one group to their end, a chunk at a time."""
 
 import dataclasses
+import math
 import time
 
 import jax
 import numpy as np
 
-from pdrl.experiments import arrays, chunks, storage
+from pdrl.experiments import array_store, arrays, chunks
 from pdrl.experiments.arrays import Arrays
 from pdrl.experiments.devices import gather, largest
 from pdrl.experiments.experiment import Experiment
@@ -49,13 +50,11 @@ class Training:
         self.layout = chunks.plan(algo, len(self.runs), chunks.state_bytes(algo)[0], room, recorded)
         run_bytes = 0.0
         while True:
-            devices = jax.local_devices()[: self.layout.devices]
-            self.runner = Runner(algo, self._inputs(self._shares(self.runs[:1])), devices)
-            meanwhile = storage.load_orbax if self.folder else None
-            needed = largest(
-                self.runner.compile(self.experiment.measures, set(self.episodes), meanwhile)
-            )[0]
-            run_bytes = max(run_bytes, float(needed) / self.layout.runs_per_device)
+            needed = float(largest(self._compiled_bytes())[0])
+            if needed == math.inf:
+                self.layout = chunks.halved(algo, self.layout)
+                continue
+            run_bytes = max(run_bytes, needed / self.layout.runs_per_device)
             tried = self.layout
             self.layout = chunks.plan(algo, len(self.runs), run_bytes, room, tried)
             if self.layout == tried:
@@ -67,10 +66,25 @@ class Training:
         """Train until every run has finished, or a signal has come."""
         self.monitor.doing(f"training {self.group.algo.name}")
         self.pacer.stride = 1
+        if self.pacer.must_stop():
+            return
         while len(self.remaining) and not self.pacer.signal:
             self._chunk()
         if self.unsaved:
             self._save()
+
+    def _compiled_bytes(self) -> float:
+        """Compile for the present layout, and give the bytes that a device then needs."""
+        devices = jax.local_devices()[: self.layout.devices]
+        self.runner = Runner(self.group.algo, self._inputs(self._shares(self.runs[:1])), devices)
+        meanwhile = array_store.load_orbax if self.folder else None
+        try:
+            return self.runner.compile(self.experiment.measures, set(self.episodes), meanwhile)
+        except jax.errors.JaxRuntimeError as error:
+            # A compiler may refuse a program that does not fit, and then it reports no size.
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            return math.inf
 
     def _chunk(self) -> None:
         runs, iteration, progress = self._resume() or (self.remaining[: self.layout.size], 0, None)
@@ -133,7 +147,7 @@ class Training:
             if self.folder and current:
                 shares, iteration, progress = current
                 stored = arrays.flatten(progress) | self.record.export(shares[jax.process_index()])
-                self.folder.save_checkpoint(shares.ravel(), iteration, stored, self.layout.devices)
+                self.folder.save_checkpoint(shares, iteration, stored, self.layout.devices)
             if self.folder:
                 self.folder.publish(self.record.dataset())
 
