@@ -11,6 +11,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pdrl.experiments.printing import printable
+
 SEEDS = 8
 WORDS = {"true": True, "false": False, "none": None}
 MULTIPLES = {"K": 1e3, "M": 1e6, "G": 1e9}
@@ -18,6 +20,8 @@ MULTIPLES = {"K": 1e3, "M": 1e6, "G": 1e9}
 SEPARATOR = re.compile(r",(?![^(\[]*[)\]])")
 # What stands between one NAME=VALUE and another.
 NEXT_PAIR = re.compile(r"[, ]+(?=[\w.-]+=)")
+# Nobody pads an item of a list with zeros, so this comma may separate thousands.
+PADDED_GROUP = re.compile(r"\d,0\d\d(?![\w.])")
 
 
 class Parser(argparse.ArgumentParser):
@@ -42,15 +46,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_: print(f"pdrl: {text}", file=sys.stderr)
+            warnings.showwarning = lambda text, *_: _complain(str(text))
             warnings.filterwarnings("ignore", r"\d+ of \d+ runs diverged")  # The table says so.
             args.command(args)
     except KeyboardInterrupt:
         hint = "; the same command resumes" if args.command is _train else ""
-        print(f"pdrl: interrupted{hint}", file=sys.stderr)
+        _complain(f"interrupted{hint}")
         return 130
     except (ValueError, TypeError, OSError) as error:
-        print(f"pdrl: error: {error}", file=sys.stderr)
+        _complain(f"error: {error}")
         return 1 if isinstance(error, OSError) else 2
     return 0
 
@@ -60,6 +64,8 @@ def parse_value(text: str) -> Any:
     text = text.strip()
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})*,000", text):
         return int(text.replace(",", ""))
+    if PADDED_GROUP.search(text):
+        raise _ambiguous(text)
     if short := re.fullmatch(r"(\d+\.?\d*) ?([kKMG])B?", text):
         return round(float(short[1]) * MULTIPLES[short[2].upper()])
     if re.fullmatch(r"\d+(x\d+)+|\d+(, *\d+)+", text):
@@ -72,6 +78,37 @@ def parse_value(text: str) -> Any:
         return float(text)  # "nan" and "inf", which the setting's own check then judges.
     except ValueError:
         return WORDS.get(text.lower(), text)
+
+
+def parse_seeds(text: str) -> Any:
+    """A count or a list. Both make sense here, so what could be either is refused."""
+    seeds = parse_value(text)
+    if isinstance(seeds, tuple) and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text.strip()):
+        raise _ambiguous(text.strip())
+    return seeds
+
+
+def parse_axis(text: str) -> list[Any]:
+    """The values of one axis, which commas separate."""
+    if PADDED_GROUP.search(text):
+        raise ValueError(
+            f"{text} is ambiguous: in --grid a comma separates values, so write thousands without "
+            "one, as in 10_000 or 10k"
+        )
+    return [parse_value(item) for item in SEPARATOR.split(text)]
+
+
+def _ambiguous(text: str) -> ValueError:
+    items = ",".join(item.lstrip("0") or "0" for item in text.split(","))
+    return ValueError(
+        f"{text} is ambiguous: write {text.replace(',', '')} for one number, or '[{items}]' for a "
+        "list"
+    )
+
+
+def _complain(message: str) -> None:
+    # A message may quote a folder that somebody else wrote.
+    print("pdrl:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 def _parser() -> Parser:
@@ -107,7 +144,9 @@ def _parser() -> Parser:
 
     add = command("report", _report)
     add("folders", metavar="DIR", nargs="+", help="a sweep's folder; several go side by side")
-    add("--metric", metavar="NAME", help="what to report (the return)")
+    add("--metric", metavar="NAME", help="what to report (the return, or else held_out_error)")
+    add("--minimise", "--minimize", action="store_true", help="lower values of it are better")
+    add("--maximise", "--maximize", action="store_true", help="higher values of it are better")
     add("--out", metavar="DIR", help="where to write (each sweep's own folder)")
 
     add = command("list", _list)
@@ -127,7 +166,8 @@ def _train(args: argparse.Namespace) -> None:
     steps = [] if args.steps is None else [f"total_steps={args.steps}"]
     settings = {n: parse_value(x) for n, x in _pairs("--set", args.set + steps).items()}
     grid = _pairs("--grid", args.grid)
-    axes = {n: [parse_value(x) for x in SEPARATOR.split(values)] for n, values in grid.items()}
+    axes = {name: parse_axis(values) for name, values in grid.items()}
+    seeds = parse_seeds(args.seeds)
     points = [{n: parse_value(x) for n, x in _pairs("--point", [p]).items()} for p in args.point]
     if both := settings.keys() & axes.keys():
         raise ValueError(f"{min(both)} is both set and in the grid")
@@ -148,23 +188,28 @@ def _train(args: argparse.Namespace) -> None:
     algos = [pdrl.make(n, args.env, preset=args.preset, **settings) for n in args.algo.split(",")]
     experiment = Experiment(
         algos if len(algos) > 1 else algos[0],
+        seeds,
         grid=axes,
         points=points or None,
-        **given("seeds", "evals", "episodes"),
+        **given("evals", "episodes"),
     )
     description = describe(experiment)
     out = default_path(description, algos[0].task.label) if args.out is None else args.out
     holding = claim(as_path(out), description)
     result = conduct(experiment, holding, **given("checkpoint_every", "memory"))
     if is_leader():
-        _present({str(out): result.metrics}, None, None)
+        _present({str(out): result.metrics})
 
 
 def _report(args: argparse.Namespace) -> None:
     """print the table and write the plots of sweeps, finished or not"""
+    if args.minimise and args.maximise:
+        raise ValueError("give --minimise or --maximise, not both")
+
     from pdrl.experiments.result import load
 
-    _present({name: load(name).metrics for name in args.folders}, args.metric, args.out)
+    minimise = args.minimise if args.minimise or args.maximise else None
+    _present({name: load(name).metrics for name in args.folders}, args.metric, minimise, args.out)
 
 
 def _list(args: argparse.Namespace) -> None:
@@ -189,15 +234,20 @@ def _reproduce(args: argparse.Namespace) -> None:
         reproduce.run(args.name, Path(args.out).expanduser(), args.quick)
 
 
-def _present(sweeps: dict[str, Any], metric: str | None, out: str | None) -> None:
+def _present(
+    sweeps: dict[str, Any],
+    metric: str | None = None,
+    minimise: bool | None = None,
+    out: str | None = None,
+) -> None:
     from rich.console import Console
 
     from pdrl.experiments import report
 
-    reports = {name: report.Report(metrics, metric) for name, metrics in sweeps.items()}
+    reports = {name: report.Report(metrics, metric, minimise) for name, metrics in sweeps.items()}
     report.show(reports, Console())
     for folder, names in report.write(reports, out).items():
-        print(f"Wrote {', '.join(names)} in {folder}")
+        print(printable(f"Wrote {', '.join(names)} in {folder}"))
 
 
 def _pairs(option: str, texts: Iterable[str]) -> dict[str, str]:

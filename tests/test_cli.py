@@ -62,6 +62,13 @@ def test_ordinary_spellings(text, value):
     assert cli.parse_value(text) == value
 
 
+def test_lists_that_cannot_be_thousands_are_lists():
+    spellings = ["1,000", "3,4,5", "0,100", "100,200,300", "[2,500]"]
+    expected = [1000, (3, 4, 5), (0, 100), (100, 200, 300), [2, 500]]
+    assert [cli.parse_seeds(text) for text in spellings] == expected
+    assert cli.parse_axis("1,128,0,0.001,1e-3") == [1, 128, 0, 0.001, 0.001]
+
+
 def test_train_writes_a_folder_that_resumes_loads_and_reports(command, tmp_path, monkeypatch):
     line = TRAIN + " --set hidden=4,4 --grid gravity=9.8,3"
     line += " --point primal_lr=1e-3,dual_lr=1e-2 --point primal_lr=1e-2"
@@ -80,7 +87,7 @@ def test_train_writes_a_folder_that_resumes_loads_and_reports(command, tmp_path,
     assert command(line) == (0, output, "")
     status, _, errors = command(line, "--out", "~/my runs/b")
     assert status == 2 and "another experiment" in errors
-    status, output, _ = command("report --metric q_value", str(folder), "~/my runs/b")
+    status, output, _ = command("report --metric q_value --maximise", str(folder), "~/my runs/b")
     assert status == 0 and "final q_value" in output and "\nb " in output
     assert len(pd.read_csv(folder / "comparison.csv")) == 5
 
@@ -114,6 +121,11 @@ def test_other_experiments_get_other_folders(command, tmp_path, monkeypatch):
         (TRAIN + " --grid gamma=0.5,high", "gamma must be a number"),
         (TRAIN + " --grid hidden=64,64", "64x64"),
         (TRAIN + " --seeds many", "seeds"),
+        (TRAIN + " --seeds 1,024", "ambiguous: write 1024 for one number, or '[1,24]' for a list"),
+        (TRAIN + " --seeds 2,500", "ambiguous: write 2500 for one number, or '[2,500]'"),
+        (TRAIN + " --set hidden=1,024", "1,024 is ambiguous"),
+        (TRAIN + " --episodes 1,050", "1,050 is ambiguous"),
+        (TRAIN + " --grid buffer_size=50,000", "50,000 is ambiguous"),
         (TRAIN + " --steps 0", "total_steps"),
         (TRAIN + " --set buffer_size=1e9 --memory 1e9", "lower buffer_size"),
         ("report nowhere", "holds no sweep"),

@@ -39,7 +39,8 @@ def test_failures_rank_last_and_unfinished_runs_are_left_out():
     summary = result.summary()
     assert (summary["runs"], summary["diverged"], summary["solved"]) == (5, 2, 3 / 5)
     assert (summary["median"], summary["mean"], summary["median_low"]) == (6, -np.inf, -np.inf)
-    assert result.summary("cost")["median"] == -6 and result.summary("cost")["mean"] == np.inf
+    costs = result.summary("cost", minimise=True)
+    assert costs["median"] == -6 and costs["mean"] == np.inf
     assert result.summary("cost", minimise=False)["median"] == -8
 
 

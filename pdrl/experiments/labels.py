@@ -1,10 +1,13 @@
 """How the values of settings appear on axes, in tables and in JSON."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
+from pdrl.experiments.printing import printable
 
 
 def is_plain(value: Any) -> bool:
@@ -55,12 +58,24 @@ def matches(labels: np.ndarray, value: Any) -> np.ndarray:
 
 
 def text(value: Any) -> str:
-    """A label as people read it."""
+    """A label as people read it. A number is never rounded until it looks like a simpler one."""
     value = label(value)
-    return f"{value:g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return printable(str(value))
+    short = f"{value:g}"
+    shown = short.partition("e")[0].replace(".", "").strip("-0")
+    return short if len(shown) > 3 or math.isclose(float(short), value) else f"{value:.12g}"
+
+
+def texts(values: Sequence[Any] | np.ndarray) -> list[str]:
+    """Labels as people read them, with every digit if it takes more to tell them apart."""
+    short, full = [text(x) for x in values], [printable(str(label(x))) for x in values]
+    return short if len(set(short)) >= len(set(full)) else full
 
 
 def caption(settings: Mapping[str, Any]) -> str:
     """Settings as one line, such as "pd-q, primal_lr=0.001"."""
-    others = [f"{name}={text(value)}" for name, value in settings.items() if name != "algorithm"]
+    others = [
+        f"{text(name)}={text(value)}" for name, value in settings.items() if name != "algorithm"
+    ]
     return ", ".join([text(settings["algorithm"]), *others] if "algorithm" in settings else others)

@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter
 
 from pdrl.core.settings import unknown
 from pdrl.experiments import labels, statistics
+from pdrl.experiments.printing import printable
 
 NAMES = {"iqm": "interquartile mean"}
 MAX_ANNOTATED = 100
@@ -38,7 +39,7 @@ def sensitivity(scores: xr.DataArray, setting: str, statistic: str, ax: Axes | N
     for caption, line in _lines(scores, dim):
         _band(ax, values if numeric else np.arange(len(values)), line, statistic, caption, numeric)
     if not numeric:
-        ax.set_xticks(range(len(values)), [_literal(labels.text(x)) for x in values])
+        ax.set_xticks(range(len(values)), list(map(literal, labels.texts(values))))
         ax.set_xlim(-0.5, len(values) - 0.5)
     elif values[0] > 0 and values[-1] >= 10 * values[0]:
         ax.set_xscale("log")
@@ -58,7 +59,7 @@ def heat_map(scores: xr.DataArray, x: str, y: str, statistic: str, ax: Axes | No
     ax = _axes(ax)
     image = ax.imshow(np.ma.masked_invalid(values), origin="lower", aspect="auto")
     ax.set_facecolor("0.85")
-    ax.figure.colorbar(image, ax=ax, label=_literal(_quantity(scores, statistic)))
+    ax.figure.colorbar(image, ax=ax, label=literal(_quantity(scores, statistic)))
     for (row, column), value in np.ndenumerate(values):
         if np.isinf(value):
             ax.plot(column, row, "x", color="tab:red")
@@ -66,17 +67,17 @@ def heat_map(scores: xr.DataArray, x: str, y: str, statistic: str, ax: Axes | No
             colour = "black" if np.asarray(image.norm(value), float) > 0.6 else "white"
             ax.text(column, row, f"{value:.3g}", color=colour, size=8, ha="center", va="center")
     for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
-        ticks = [f"{v:.3g}" if v.dtype.kind == "f" else _literal(v) for v in scores[name].values]
+        ticks = [literal(text) for text in labels.texts(scores[name].values)]
         every = -(-len(ticks) // MAX_TICKS)
         axis.set_ticks(range(0, len(ticks), every), ticks[::every])
     ax.tick_params("x", labelrotation=90 if values.shape[1] > 6 else 0)
-    ax.set(xlabel=_literal(x), ylabel=_literal(y))
+    ax.set(xlabel=literal(x), ylabel=literal(y))
     return ax
 
 
-def set_title(ax: Axes, title: str) -> None:
+def set_title(ax: Axes, *lines: str) -> None:
     """Title the axes with text that may be the user's."""
-    ax.set_title(_literal(title), wrap=True)
+    ax.set_title("\n".join(map(literal, filter(None, lines))), wrap=True)
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -113,7 +114,7 @@ def _band(
     if failures.any():
         caption = f"{caption} ({int(failures.sum())} of {failures.size} runs failed)".strip()
     # The leading space keeps matplotlib from hiding a label that starts with an underscore.
-    label = " " + _literal(caption) if caption else None
+    label = " " + literal(caption) if caption else None
     shown = np.where(np.isfinite(value), value, np.nan)
     (line,) = ax.plot(x, shown, "o-" if joined else "o", markersize=3 if joined else 6, label=label)
     colour = line.get_color()
@@ -137,7 +138,7 @@ def _quantity(scores: xr.DataArray, statistic: str) -> str:
 
 
 def _finish(ax: Axes, x: str, y: str) -> Axes:
-    ax.set(xlabel=_literal(x), ylabel=_literal(y))
+    ax.set(xlabel=literal(x), ylabel=literal(y))
     ax.grid(alpha=0.3)
     captions = ax.get_legend_handles_labels()[1]
     if len(captions) > 4:  # A legend this long would hide the curves.
@@ -148,6 +149,6 @@ def _finish(ax: Axes, x: str, y: str) -> Axes:
     return ax
 
 
-def _literal(text: Any) -> str:
+def literal(text: Any) -> str:
     """`text`, safe from being read as mathematics."""
-    return str(text).replace("$", r"\$")
+    return printable(str(text)).replace("$", r"\$")

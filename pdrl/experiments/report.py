@@ -1,5 +1,7 @@
 """The table and the pictures that sum up one sweep, or several side by side."""
 
+import io
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,28 +15,40 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pdrl.experiments import labels, plots, statistics
+from pdrl.experiments import labels, plots, statistics, storage
 from pdrl.experiments.folder import as_path
+from pdrl.experiments.printing import printable
 
 MAX_ROWS = 24
 MAX_CURVES = 10
 COLUMNS = ("runs", "diverged", "solved", "mean", "median", "iqm")
+# Text that a spreadsheet would run: it starts like a formula, and is not just a negative number.
+FORMULA = re.compile(r"\s*(?!-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$)[=+@-]")
 
 
 class Report:
     """One metric of one sweep."""
 
-    def __init__(self, metrics: xr.Dataset, metric: str | None = None) -> None:
-        self.metrics, self.title = metrics, metrics.attrs["title"]
-        self.metric = metric or statistics.headline(metrics)
-        self.minimise = statistics.lower_is_better(self.metric, None)
-        self.curves = statistics.curves(metrics, self.metric)
-        self.scores = statistics.final(metrics, self.metric)
-        self.summary = statistics.summary(metrics, self.metric)
+    def __init__(
+        self, metrics: xr.Dataset, metric: str | None = None, minimise: bool | None = None
+    ) -> None:
+        self.metrics, self.title = metrics, str(metrics.attrs.get("title", "a sweep"))
+        self.metric = statistics.chosen_metric(metrics, metric, "--metric")
+        how = "--minimise or --maximise"
+        self.minimise = statistics.lower_is_better(self.metric, minimise, how)
+        self.curves = statistics.curves(metrics, self.metric, self.minimise)
+        self.scores = statistics.final(metrics, self.metric, self.minimise)
+        self.summary = statistics.summary(metrics, self.metric, self.minimise)
         self.dims = list(self.summary["runs"].dims)
         cells = np.ndindex(self.summary["runs"].shape)
         self.points = [dict(zip(self.dims, cell, strict=True)) for cell in cells]
         self.ranked = statistics.ranking(self.scores, "iqm", self.minimise)
+
+    @property
+    def heading(self) -> str:
+        """What is reported, and which way is better."""
+        better = "lower" if self.minimise else "higher"
+        return printable(f"{self.title}: final {self.metric} ({better} is better)")
 
     def leading(self, count: int) -> list[dict[Any, int]]:
         """All the points if there are at most `count`, or else the best."""
@@ -78,11 +92,11 @@ class Report:
         best = f": the best {MAX_CURVES} points" * (len(self.points) > MAX_CURVES)
         paths = [
             _csv(folder / f"{prefix}summary.csv", self.rows(self.points)),
-            _picture(folder / f"{prefix}curves.png", self.title + best, self.draw_curves),
+            _picture(folder / f"{prefix}curves.png", self.draw_curves, self.title + best),
         ]
         axes = [str(dim) for dim in self.dims if self.summary.sizes[dim] > 1 and self.ranked]
-        for axis in axes:
-            paths.append(self._section(folder / f"{prefix}sensitivity-{axis}.png", [axis]))
+        for axis, name in zip(axes, _file_names(axes), strict=True):
+            paths.append(self._section(folder / f"{prefix}sensitivity-{name}.png", [axis]))
         if len(axes) > 1:
             paths.append(self._section(folder / f"{prefix}heat-map.png", axes[-2:]))
         return paths
@@ -94,12 +108,13 @@ class Report:
         scores = self.scores.isel(fixed)
         if len(axes) == 1:
             return _picture(
-                path, self.title, lambda ax: plots.sensitivity(scores, axes[0], "iqm", ax)
+                path, lambda ax: plots.sensitivity(scores, axes[0], "iqm", ax), self.title
             )
-        title = (
-            f"{self.title}\n{labels.caption(statistics.settings_at(self.scores, fixed))}".strip()
+        others = labels.caption(statistics.settings_at(self.scores, fixed))
+        x, y = axes
+        return _picture(
+            path, lambda ax: plots.heat_map(scores, x, y, "iqm", ax), self.title, others
         )
-        return _picture(path, title, lambda ax: plots.heat_map(scores, axes[0], axes[1], "iqm", ax))
 
 
 def show(reports: Mapping[str, Report], console: Console) -> None:
@@ -115,19 +130,19 @@ def show(reports: Mapping[str, Report], console: Console) -> None:
     columns = [name for name in COLUMNS if wanted.get(name, True)]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for name in [*settings, *columns]:
-        heading = Text("iqm [95% interval]" if name == "iqm" else name)
+        heading = Text("iqm [95% interval]" if name == "iqm" else printable(name))
         table.add_column(heading, justify="left" if name in settings else "right")
-    for row in rows:
-        cells = [labels.text(row.get(name, "")) for name in settings]
-        table.add_row(*map(Text, [*cells, *(_cell(name, row) for name in columns)]))
-    titles = (f"{report.title}: final {report.metric}" for report in reports.values())
+    cells = [labels.texts([row.get(name, "") for row in rows]) for name in settings]
+    for row, *own in zip(rows, *cells, strict=True):
+        table.add_row(*map(Text, [*own, *(_cell(name, row) for name in columns)]))
+    titles = (report.heading for report in reports.values())
     console.width = 1000  # A number that is folded or cut is worse than a long line.
     console.print(Text("\n".join(dict.fromkeys(titles)) + "\n", "bold"))
     console.print(table)
     console.print()
     for name, report in reports.items():
         for note in report.notes(count):
-            console.print(Text(f"{name}: {note}" if len(reports) > 1 else note))
+            console.print(Text(printable(f"{name}: {note}" if len(reports) > 1 else note)))
 
 
 def write(reports: Mapping[str, Report], out: str | None) -> dict[Path, list[str]]:
@@ -146,11 +161,11 @@ def _compare(reports: Mapping[str, Report], folder: Path) -> list[Path]:
         for name, report in _shortly_named(reports).items():
             report.draw_curves(ax, max(MAX_CURVES // len(reports), 1), name)
         metrics = ", ".join(dict.fromkeys(report.metric for report in reports.values()))
-        ax.set_ylabel(f"{metrics} (interquartile mean)")
+        ax.set_ylabel(plots.literal(f"{metrics} (interquartile mean)"))
 
     title = "; ".join(dict.fromkeys(report.title for report in reports.values()))
     table = _csv(folder / "comparison.csv", _rows(reports, None))
-    return [table, _picture(folder / "comparison.png", title, draw)]
+    return [table, _picture(folder / "comparison.png", draw, title)]
 
 
 def _shortly_named(reports: Mapping[str, Report]) -> Mapping[str, Report]:
@@ -187,18 +202,31 @@ def _number(value: float) -> str:
     return f"{value:.1f}" if 10 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
+def _file_names(axes: list[str]) -> list[str]:
+    """Names for these axes that cannot lead out of the folder, and differ from each other."""
+    names = [re.sub(r"[^\w.-]", "_", axis)[:50] for axis in axes]
+    distinct = len({name.lower() for name in names}) == len(names)
+    return names if distinct else [f"{i}-{name}" for i, name in enumerate(names, 1)]
+
+
 def _csv(path: Path, rows: list[dict[str, Any]]) -> Path:
-    # A spreadsheet would run text that starts like a formula.
-    pd.DataFrame(rows).replace(r"^([=+@\t\r]|-[^\d.])", r"'\1", regex=True).to_csv(
-        path, index=False
-    )
+    table = pd.DataFrame([{_inert(name): _inert(x) for name, x in row.items()} for row in rows])
+    storage.write_bytes(path, table.to_csv(index=False).encode())
     return path
 
 
-def _picture(path: Path, title: str, draw: Callable[[Any], Any]) -> Path:
-    figure = Figure((7, 5), dpi=120, layout="constrained")
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return "'" + text if FORMULA.match(text) else text
+
+
+def _picture(path: Path, draw: Callable[[Any], Any], *title: str) -> Path:
+    figure, image = Figure((7, 5), dpi=120, layout="constrained"), io.BytesIO()
     ax = figure.subplots()
     draw(ax)
-    plots.set_title(ax, title)
-    figure.savefig(path)
+    plots.set_title(ax, *title)
+    figure.savefig(image, format="png")
+    storage.write_bytes(path, image.getbuffer())
     return path

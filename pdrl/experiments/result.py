@@ -45,8 +45,9 @@ class Result:
     """A sweep's labelled metrics, their statistics and plots, and each run's final state.
 
     Methods that take `**where` select by the labels of the axes, as in `primal_lr=1e-3, seed=3`.
-    A `metric` of None is the return. `minimise` says whether lower is better, and so on which side
-    a failed run falls; it defaults to True for all but returns.
+    A `metric` of None is the return, or on logged data `held_out_error`. `minimise` says whether
+    lower is better, which is known for pdrl's own returns and errors. Any other metric needs it
+    wherever runs are ranked, and wherever one has failed.
 
     Attributes:
         metrics: An `xarray.Dataset` over the sweep's axes, "seed" and "step".
@@ -129,10 +130,16 @@ class Result:
         return statistics.probability_of_improvement(first, second)
 
     def plot_curves(
-        self, metric: str | None = None, *, statistic: str = "iqm", ax: Any = None, **where: Any
+        self,
+        metric: str | None = None,
+        *,
+        statistic: str = "iqm",
+        minimise: bool | None = None,
+        ax: Any = None,
+        **where: Any,
     ) -> "Axes":
         """Learning curves, with 95% bands."""
-        scores = statistics.curves(self._selected(where), self._metric(metric))
+        scores = statistics.curves(self._selected(where), self._metric(metric), minimise)
         return _plots().curves(scores, statistic, ax)
 
     def plot_sensitivity(
@@ -141,11 +148,13 @@ class Result:
         metric: str | None = None,
         *,
         statistic: str = "iqm",
+        minimise: bool | None = None,
         ax: Any = None,
         **where: Any,
     ) -> "Axes":
         """The final score against one setting, with 95% bands."""
-        return _plots().sensitivity(self.scores(metric, **where), setting, statistic, ax)
+        scores = self.scores(metric, minimise=minimise, **where)
+        return _plots().sensitivity(scores, setting, statistic, ax)
 
     def plot_heat_map(
         self,
@@ -154,18 +163,18 @@ class Result:
         metric: str | None = None,
         *,
         statistic: str = "iqm",
+        minimise: bool | None = None,
         ax: Any = None,
         **where: Any,
     ) -> "Axes":
         """The final score over two settings."""
-        return _plots().heat_map(self.scores(metric, **where), x, y, statistic, ax)
+        scores = self.scores(metric, minimise=minimise, **where)
+        return _plots().heat_map(scores, x, y, statistic, ax)
 
     def _metric(self, metric: str | None) -> str:
-        return metric or statistics.headline(self.metrics)
+        return statistics.chosen_metric(self.metrics, metric)
 
     def _direction(self, metric: str | None, minimise: bool | None) -> bool:
-        if minimise is None and metric not in (None, *statistics.RETURNS):
-            raise ValueError(f"say which way {metric} is better: minimise=True or minimise=False")
         return statistics.lower_is_better(self._metric(metric), minimise)
 
     def _mask(self, where: Mapping[str, Any]) -> xr.DataArray:

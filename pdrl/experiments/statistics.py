@@ -16,7 +16,16 @@ from pdrl.experience.environments import PER_EPISODE
 from pdrl.experiments import labels
 
 RESAMPLES = 2000
+# The default metric is the first of these that a sweep has. `bellman_residual` is not among them,
+# because it is least when the dual has learned nothing.
+HEADLINES = ("return", "held_out_error")
+# The metrics of pdrl's own that have a better direction. Of any other, the user is asked.
 RETURNS = ("return", "train_return")
+ERRORS = (
+    *("held_out_error", "td_error", "bellman_residual", "tracking_error", "optimality_gap"),
+    *("value_error", "relative_error", "dual_error", "exact_residual", "projected_residual"),
+    "exact_residual_grad_norm",
+)
 
 
 class Estimate(NamedTuple):
@@ -54,24 +63,36 @@ def curve_names(metrics: xr.Dataset) -> list[str]:
     return [str(n) for n, x in metrics.items() if "step" in x.dims and n != "evaluated"]
 
 
-def headline(metrics: xr.Dataset) -> str:
-    """The metric to show by default: the return, or an error if there is no environment."""
+def chosen_metric(metrics: xr.Dataset, metric: str | None, how: str = "metric=") -> str:
+    """The metric that was named, or else the default. `how` is the way to name one."""
     names = curve_names(metrics)
-    errors = [name for name in names if name.endswith(("residual", "error", "loss"))]
-    return "return" if "return" in names or not names else (errors or names)[0]
+    if not names:
+        raise ValueError("this sweep has not saved an evaluation yet")
+    if metric is None:
+        metric = next((name for name in HEADLINES if name in names), None)
+    if metric is None:
+        raise ValueError(
+            f"this sweep has no {' and no '.join(HEADLINES)}, so choose a metric with {how} from "
+            f"{', '.join(names)}"
+        )
+    if metric not in names:
+        raise ValueError(unknown("metric", metric, names))
+    return metric
 
 
-def lower_is_better(metric: str, minimise: bool | None) -> bool:
-    """Unless the user says otherwise, a metric that is not a return is taken for an error."""
-    return metric not in RETURNS if minimise is None else minimise
+def lower_is_better(
+    metric: str, minimise: bool | None, how: str = "minimise=True or minimise=False"
+) -> bool:
+    """What the user says, or else what is known. `how` is the way to say it."""
+    if minimise is None and metric not in (*RETURNS, *ERRORS):
+        raise ValueError(f"say which way {metric} is better, with {how}")
+    if not isinstance(minimise, bool | np.bool_ | None):
+        raise TypeError(f"minimise must be True or False; got {minimise!r}")
+    return metric in ERRORS if minimise is None else bool(minimise)
 
 
 def curves(metrics: xr.Dataset, metric: str, minimise: bool | None = None) -> xr.DataArray:
-    """The scores at every evaluation."""
-    if not curve_names(metrics):
-        raise ValueError("this sweep has not saved an evaluation yet")
-    if metric not in curve_names(metrics):
-        raise ValueError(unknown("metric", metric, curve_names(metrics)))
+    """The scores at every evaluation. The direction is needed only if a run has failed."""
     values = metrics[metric].astype(float)
     diverged = metrics["diverged_step"] <= metrics["step"]
     # A metric that a run never reports, such as another algorithm's, is absent and not a failure.
@@ -79,7 +100,10 @@ def curves(metrics: xr.Dataset, metric: str, minimise: bool | None = None) -> xr
     if metric.removesuffix("_metric") in PER_EPISODE:  # These are NaN until an episode has ended.
         reported = values.notnull()
     failed = metrics["evaluated"] & (diverged | (reported & ~np.isfinite(values)))
-    return values.where(~failed, np.inf if lower_is_better(metric, minimise) else -np.inf)
+    if not failed.any():
+        return values
+    how = "minimise=True or minimise=False, so that the runs that failed can rank last"
+    return values.where(~failed, np.inf if lower_is_better(metric, minimise, how) else -np.inf)
 
 
 def final(metrics: xr.Dataset, metric: str, minimise: bool | None = None) -> xr.DataArray:
