@@ -20,7 +20,7 @@ def run(out, callback=None):
     return pdrl.sweep(small(), 7, out=out, evals=3, episodes=2, callback=callback)
 
 
-def join(port, host):
+def join(port, host, hosts=2):
     from jaxlib import _jax
 
     # Left alone, the CPU collectives would listen on the machine's own address.
@@ -28,7 +28,7 @@ def join(port, host):
     _jax.make_gloo_tcp_collectives = gloo
     jax.distributed.initialize(
         f"127.0.0.1:{port}",
-        num_processes=2,
+        num_processes=hosts,
         process_id=int(host),
         coordinator_bind_address=f"127.0.0.1:{port}",
         cluster_detection_method="deactivate",

@@ -182,7 +182,9 @@ class OffPolicy(Algorithm):
         if self.normalise_rewards and self.task.interactive:
             has_learned = state.iteration > self.warmup_iterations
             growth = jnp.where(has_learned, new.scaling.growth_since(state.scaling), 1)
-            learned = scale_outputs(learned, state.primal, (self.task.observations.template,), growth)
+            learned = scale_outputs(
+                learned, state.primal, (self.task.observations.template,), growth
+            )
         learned, metrics = new.teach(keys[3:], learner, learned)
         if self.warmup_iterations:
             # A select fuses into the update, and a cond would become one anyway under vmap.

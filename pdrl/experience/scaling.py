@@ -88,7 +88,9 @@ class Scaling(Module):
         if rewards is not None:
             sizes = sizes.update(rewards)
             wanted = jnp.maximum(sizes.unit, smallest_unit)
-            unit = jnp.where((wanted > unit * UNIT_SLACK) | (unit > wanted * UNIT_SLACK), wanted, unit)
+            unit = jnp.where(
+                (wanted > unit * UNIT_SLACK) | (unit > wanted * UNIT_SLACK), wanted, unit
+            )
         factor = reward_scale / jnp.where(unit > 0, unit, 1)
         return dataclasses.replace(
             self, moments=moments, rewards=sizes, reward_unit=unit, reward_factor=factor

@@ -31,7 +31,9 @@ def scale_outputs(tree: PyTree, network: Any, inputs: tuple[PyTree, ...], factor
         if not is_copy(node):
             return node
         leaves = enumerate(jax.tree.leaves(node))
-        return structure.unflatten((factor * x).astype(x.dtype) if i in layer else x for i, x in leaves)
+        return structure.unflatten(
+            (factor * x).astype(x.dtype) if i in layer else x for i, x in leaves
+        )
 
     return jax.tree.map(scaled, tree, is_leaf=is_copy)
 
@@ -45,7 +47,9 @@ def _output_layer(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> f
 
     def effect(position: int, change: jax.Array, *leaves: jax.Array) -> jax.Array:
         def outputs(weight: jax.Array) -> jax.Array:
-            network, inputs = structure.unflatten([*leaves[:position], weight, *leaves[position + 1 :]])
+            network, inputs = structure.unflatten(
+                [*leaves[:position], weight, *leaves[position + 1 :]]
+            )
             return jnp.asarray(network(*inputs))
 
         return jax.jvp(outputs, (leaves[position],), (change,))[1]
