@@ -49,6 +49,7 @@ class Monitor:
             str(n): x.variable.set_dims(sizes).values.ravel() for n, x in coords.items()
         }
         console = Console(stderr=True)
+        console.quiet = not (is_leader() and console.file.isatty())
         self.bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -60,7 +61,7 @@ class Monitor:
             transient=True,
             refresh_per_second=2,
             redirect_stdout=False,
-            disable=not (is_leader() and console.file.isatty()),
+            disable=console.quiet,
         )
         total = sum(algo.num_iterations for algo in experiment.algos) * len(experiment.seeds)
         self._task = self.bar.add_task("", total=total)
