@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from pdrl.core import programs
 from pdrl.core.module import PyTree, unwrap, wrap
 from pdrl.core.projection import project
 from pdrl.core.settings import Real, setting, unknown
@@ -21,7 +22,7 @@ Optimizer = Callable[[Real], optax.GradientTransformation]
 def optimizer_setting(default: Optimizer | str, doc: str = "") -> Any:
     """A function from a rate to an optax optimiser, or the name of one in optax.
 
-    The rate stays outside the optimiser's state, so a changed rate always takes effect.
+    The rate is kept outside the optimiser's state, so a changed rate always takes effect.
     """
     return setting(_as_optimizer, default, doc)
 
@@ -31,7 +32,8 @@ def start(part: str, optimizer: Optimizer, rate: Real, network: Any) -> tuple[An
     check_network(part, network)
     # Copies, because a state that holds one array twice cannot be donated.
     network = jax.tree.map(jnp.copy, strongly_typed(wrap(network)))
-    return network, jax.tree.map(jnp.copy, strongly_typed(optimizer(rate).init(trainable(network))))
+    state = _at_rate(optimizer, rate).init(trainable(network))
+    return network, jax.tree.map(jnp.copy, strongly_typed(state))
 
 
 def check_network(part: str, network: Any) -> None:
@@ -57,7 +59,7 @@ def descend(
     if max_grad_norm is not None:
         gradient = project(gradient, max_grad_norm)
     weights = trainable(network)
-    transform = optimizer(rate)
+    transform = _at_rate(optimizer, rate)
     check_like(f"{part}'s optimiser", optimizer_state, jax.eval_shape(transform.init, weights))
     updates, optimizer_state = transform.update(gradient, optimizer_state, weights)
     weights = optax.apply_updates(weights, updates)
@@ -74,6 +76,24 @@ def scheduled(rate: Real, schedule: Callable[[jax.Array], Real] | None, count: j
 def trainable(network: Any) -> PyTree:
     """The floating-point arrays of `network`."""
     return eqx.filter(network, eqx.is_inexact_array)
+
+
+def _at_rate(optimizer: Optimizer, rate: Real) -> optax.GradientTransformation:
+    """`optimizer(rate)`. One that reads its rate only at the start has its steps scaled instead."""
+    if not _starts_from_rate(optimizer):
+        return optimizer(rate)
+    unit = optimizer(1.0)
+
+    def update(gradient: PyTree, state: optax.OptState, weights: Any = None) -> Any:
+        updates, state = unit.update(gradient, state, weights)
+        return optax.tree_utils.tree_scale(rate, updates), state
+
+    return optax.GradientTransformation(unit.init, update)
+
+
+@functools.lru_cache(maxsize=64)
+def _starts_from_rate(optimizer: Optimizer) -> bool:
+    return programs.trace(lambda rate: optimizer(rate).init(jnp.zeros((2, 2))), 0.1).reads[0]
 
 
 def _as_optimizer(name: str, value: Any) -> Optimizer:
