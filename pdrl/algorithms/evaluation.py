@@ -36,6 +36,10 @@ def evaluate(
         raise ValueError(
             f"env has {task.num_actions} actions, and the policy has {algo.task.num_actions}"
         )
+    if algo.task.interactive and task.actions.integers != algo.task.actions.integers:
+        raise ValueError(
+            f"env has the actions {task.actions}, and the policy has {algo.task.actions}"
+        )
     keys = jax.random.split(key, (as_count("episodes", episodes), 2))
     return _returns(algo, task, keys, state.without_experience())
 
@@ -64,7 +68,10 @@ def _returns(algo: Algorithm, task: Task, pairs: jax.Array, state: State) -> jax
 
     def advance(time: jax.Array, key: jax.Array, obs: Any, env_state: Any) -> Any:
         act_key, step_key = jax.random.split(jax.random.fold_in(key, time))
-        return task.step_without_reset(step_key, env_state, algo.act(act_key, state, obs))
+        action = algo.act(act_key, state, obs)
+        # A policy from logged data knows its actions only by their numbers.
+        action = action if algo.task.interactive else task.playable(action)
+        return task.step_without_reset(step_key, env_state, action)
 
     def body(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         time, running, total, obs, env_state = carry
@@ -73,6 +80,7 @@ def _returns(algo: Algorithm, task: Task, pairs: jax.Array, state: State) -> jax
         return time + 1, running & ~out.ended, total, out.obs, out.env_state
 
     first = jax.vmap(task.reset)(starts)
-    start = (1, jnp.ones(len(keys), bool), jnp.zeros(len(keys)), *first)
+    total = jnp.where(jax.vmap(task.observations.are_declared)(first[0]), 0.0, jnp.nan)
+    start = (1, jnp.ones(len(keys), bool), jnp.zeros(len(keys)) + total, *first)
     _, running, total, *_ = jax.lax.while_loop(lambda c: c[1].any() & (c[0] <= limit), body, start)
     return jnp.where(all_finite(state) & ~running, total, jnp.nan)

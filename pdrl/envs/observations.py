@@ -11,6 +11,7 @@ from pdrl.core.module import PyTree
 from pdrl.core.shapes import check_like
 
 SHORT_SIDE, LONG_SIDE = 5, 16
+HUGE = 1e18  # The square of anything larger is near the end of float32.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,12 +19,14 @@ class Observations:
     """The structure of one observation, and for each leaf its shape, dtype and categories.
 
     A leaf's entry in `categories` is its number of values if it names a state, or None if it
-    measures something. `binary` says that an observation's floats are known to be all 0 or 1.
+    measures something, and its entry in `starts` is the lowest of those values. `binary` says that
+    an observation's floats are known to be all 0 or 1.
     """
 
     structure: Any
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     categories: tuple[int | None, ...]
+    starts: tuple[int, ...]
     binary: bool = False
 
     @classmethod
@@ -31,7 +34,9 @@ class Observations:
         """Shapes come from a real observation, because declared ones are often wrong."""
         paths, structure = jax.tree.flatten_with_path(example)
         leaves = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for _, leaf in paths)
-        return cls(structure, leaves, tuple(_categories(space, path) for path, _ in paths), binary)
+        declared = [_categories(space, path) for path, _ in paths]
+        counts, starts = (tuple(pair[i] for pair in declared) for i in range(2))
+        return cls(structure, leaves, counts, starts, binary)
 
     @property
     def template(self) -> PyTree:
@@ -45,9 +50,9 @@ class Observations:
 
     @property
     def num_states(self) -> int | None:
-        """The number of states, if an observation is one integer that names its state."""
+        """The number of states, if an observation is one integer that counts them from 0."""
         is_one_integer = jax.tree_util.treedef_is_leaf(self.structure) and self.leaves[0].size == 1
-        return self.categories[0] if is_one_integer else None
+        return self.categories[0] if is_one_integer and not self.starts[0] else None
 
     @property
     def grid_sides(self) -> tuple[int, ...] | None:
@@ -88,8 +93,36 @@ class Observations:
         return stored.astype(self.leaves[0].dtype) if self.binary else stored
 
     def zeros(self) -> PyTree:
-        """An observation of zeros."""
-        return jax.tree.map(jnp.zeros_like, self.template)
+        """An observation of zeros, or of the first category where those do not start at 0."""
+        return jax.tree.unflatten(self.structure, map(jnp.full_like, self.leaves, self.starts))
+
+    def are_declared(self, obs: PyTree) -> jax.Array:
+        """Whether each category in one observation is among those that its space declares."""
+        checks = [x.all() for x, n in zip(self._sound(obs), self.categories, strict=True) if n]
+        return jnp.array(checks, bool).all()
+
+    def mended(self, obs: PyTree, unused: jax.Array, spare: PyTree) -> PyTree:
+        """`obs`, but if it is `unused`, with entries of `spare` for those no network can take."""
+        leaves = [
+            new if sound is None else jnp.where(unused & ~sound, other, new)
+            for new, other, sound in zip(
+                jax.tree.leaves(obs), jax.tree.leaves(spare), self._sound(obs), strict=True
+            )
+        ]
+        return jax.tree.unflatten(self.structure, leaves)
+
+    def _sound(self, obs: PyTree) -> list[Any]:
+        """For each leaf, which entries a network can take, or None if it can take any."""
+
+        def sound(x: jax.Array, count: int | None, start: int) -> jax.Array | None:
+            if count:
+                index = x.astype(int)
+                return (index == x) & (index >= start) & (index < start + count)
+            if self.binary or not jnp.issubdtype(x.dtype, jnp.floating):
+                return None
+            return jnp.abs(x.astype(float)) < HUGE
+
+        return list(map(sound, jax.tree.leaves(obs), self.categories, self.starts))
 
     def convert(self, obs: PyTree) -> PyTree:
         """One observation, perhaps as lists or NumPy arrays, as JAX arrays of the right shapes."""
@@ -110,18 +143,23 @@ class Observations:
         ]
         obs = jax.tree.unflatten(self.structure, arrays)
         check_like("obs", obs, self.template, "give one observation, or a batch under jax.vmap")
-        for part, count in zip(parts, self.categories, strict=True):
+        for part, count, start in zip(parts, self.categories, self.starts, strict=True):
             traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(part))
-            if count and not traced and not np.isin(part, np.arange(count)).all():
-                raise ValueError(f"obs must be a whole number from 0 to {count - 1}; got {part}")
+            if count and not traced and not np.isin(part, start + np.arange(count)).all():
+                raise ValueError(
+                    f"obs must be a whole number from {start} to {start + count - 1}; got {part}"
+                )
         return obs
 
 
-def _categories(space: Any, path: tuple[Any, ...]) -> int | None:
+def _categories(space: Any, path: tuple[Any, ...]) -> tuple[Any, int]:
+    """The number of values that a leaf can name, if it is `Discrete`, and the first of them."""
     for position in path:
         name = next(getattr(position, n) for n in ("key", "idx", "name") if hasattr(position, n))
         try:
             space = space.spaces[name]
         except (AttributeError, LookupError, TypeError):
-            return None
-    return int(space.n) if hasattr(space, "n") else None
+            return None, 0
+    if not hasattr(space, "n") or np.size(getattr(space, "shape", ())):  # MultiBinary has both.
+        return None, 0
+    return int(space.n), int(getattr(space, "start", 0))

@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import operator
 import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,6 +15,11 @@ from pdrl.envs import library
 # These show only zeros and ones, as floats. No declared space can promise that.
 BINARY = tuple(
     f"{game}-MinAtar" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
+)
+# gymnax's and pdrl's own environments have names that end so. Their code reads nothing mutable.
+SUITES = (
+    *("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
+    *("-MinAtar", "-bsuite", "-misc", "-pdrl"),
 )
 
 
@@ -35,6 +42,24 @@ def registered_name(env: Any) -> str | None:
     """The name under which `env`'s very class is registered. A subclass or wrapper has none."""
     name = getattr(env, "name", None)
     return name if name in names() and type(_built(name)[0]) is type(env) else None
+
+
+def is_bundled(env: Any) -> bool:
+    """Whether `env` runs only gymnax's or pdrl's own code."""
+    name = registered_name(env) or ""
+    from pdrl.envs.finite import SHARED  # It imports gymnax, which is safe after the line above.
+
+    return env is SHARED or name.endswith(SUITES)
+
+
+def derivations(params: Any) -> dict[str, tuple[Callable[..., Any], tuple[str, ...]]]:
+    """The parameters that follow from others but that gymnax stores: how, and from which."""
+    if not isinstance(params, type(_built("CartPole-v1")[1])):
+        return {}
+    return {
+        "total_mass": (operator.add, ("masscart", "masspole")),
+        "polemass_length": (operator.mul, ("masspole", "length")),
+    }
 
 
 def has_plain_step(env: Any) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -10,15 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdrl.core.module import Module, PyTree
+from pdrl.core import versions
+from pdrl.core.module import PyTree
 from pdrl.core.operators import check_probabilities
-from pdrl.core.settings import as_count, as_real
 from pdrl.core.trees import select, strongly_typed
-from pdrl.envs import registry
+from pdrl.envs import parameters, registry
+from pdrl.envs.actions import MAX_LISTED, Actions, bounds_of
 from pdrl.envs.mdp import FiniteMDP
 from pdrl.envs.observations import Observations
-
-MAX_BINNED_ACTIONS = 4096
 
 
 class Outcome(NamedTuple):
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
         return self.terminated | self.truncated
 
 
-class Task(Module):
+class Task(versions.Versioned):
     """An environment with its parameters as array leaves.
 
     Attributes:
@@ -45,16 +45,14 @@ class Task(Module):
         params: Its parameters.
         name: Its registered name, or None for a class that is not registered.
         observations: What it shows.
-        num_actions: The number of discrete actions, or None if actions are continuous.
-        action_shape: The shape of one action.
+        actions: What it takes.
     """
 
     env: Any = eqx.field(static=True)
     params: PyTree
     name: str | None = eqx.field(static=True)
     observations: Observations = eqx.field(static=True)
-    num_actions: int | None = eqx.field(static=True)
-    action_shape: tuple[int, ...] = eqx.field(static=True)
+    actions: Actions = eqx.field(static=True)
 
     interactive: ClassVar[bool] = True  # A logged dataset, which can stand in for a task, is not.
 
@@ -79,20 +77,25 @@ class Task(Module):
                 "do not set max_steps_in_episode, and gymnax's default is 1",
                 stacklevel=3,
             )
-        space = env.action_space(params)
-        if not hasattr(space, "n") and not hasattr(space, "low"):
-            raise TypeError(f"env must have a Discrete or Box action space; got {space!r}")
-        num_actions = as_count("the number of actions", space.n) if hasattr(space, "n") else None
-        shape = tuple(np.atleast_1d(space.shape).astype(int).tolist())
-        arrays = jax.tree.map(_as_array, params)
-        example = _try_out(env, arrays, shape, float if num_actions is None else jnp.int32)
-        try:
-            observation_space = env.observation_space(params)
-        except NotImplementedError:
-            observation_space = None
+        return cls._traced(env, parameters.checked(params))
+
+    @classmethod
+    def _traced(cls, env: Any, params: PyTree) -> "Task":
+        actions, space = _spaces(env, params)
+        example, version = _try_out(env, params, actions)
         name = registry.registered_name(env)
-        observations = Observations.of(example, observation_space, name in registry.BINARY)
-        return cls(env, arrays, name, observations, num_actions, shape)
+        observations = Observations.of(example, space, name in registry.BINARY)
+        return cls(env, params, name, observations, actions, version=version)
+
+    @property
+    def num_actions(self) -> int | None:
+        """The number of discrete actions, or None if actions are continuous."""
+        return self.actions.count
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        """The shape of one action."""
+        return self.actions.shape
 
     @property
     def label(self) -> str:
@@ -102,45 +105,82 @@ class Task(Module):
     @property
     def parameters(self) -> dict[str, Any]:
         """The environment's parameters, by name."""
-        if not dataclasses.is_dataclass(self.params):
-            return {}
-        return {f.name: getattr(self.params, f.name) for f in dataclasses.fields(self.params)}
+        return parameters.by_name(self.params)
 
     def with_parameters(self, **changes: Any) -> "Task":
-        """A copy with other values for some of the environment's parameters."""
-        old = self.parameters
-        new = {name: _like(name, value, old[name]) for name, value in changes.items()}
-        return dataclasses.replace(self, params=dataclasses.replace(self.params, **new))
+        """A copy with other values for some parameters, and with all that follows from them."""
+        params = parameters.derived(parameters.changed(self.params, changes), changes, changes)
+        return self._with_params(params, changes)
+
+    def with_stored_parameters(self, **stored: Any) -> "Task":
+        """A copy with the very values that a finished run had, even if they disagree."""
+        return self._with_params(parameters.changed(self.params, stored), stored)
+
+    def _with_params(self, params: PyTree, names: Iterable[str]) -> "Task":
+        structures: list[Any] = [jax.tree.structure(x) for x in (params, self.params)]
+        if structures[0] != structures[1]:  # A field that is no leaf may change any shape.
+            return self._traced(self.env, params)
+
+        def sizes(params: PyTree) -> tuple[Actions, Observations]:
+            actions, space = _spaces(self.env, params)
+            known = self.observations
+            return actions, Observations.of(known.template, space, known.binary)
+
+        try:
+            actions, observations = sizes(params)
+        except TypeError:
+            if not parameters.are_traced(params):
+                raise
+            # A size comes from a traced parameter, which is fine if that one stays as it was.
+            parameters.refuse_sizes(sizes, params, names)
+            return dataclasses.replace(self, params=params)
+        if actions.shape != self.actions.shape:
+            return self._traced(self.env, params)
+        return dataclasses.replace(self, params=params, actions=actions, observations=observations)
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         """The first observation and state of an episode."""
-        return strongly_typed(self.env.reset(_typed(key), self.params))
+        with versions.under(self.version):
+            return strongly_typed(self.env.reset(_typed(key), self.params))
 
     def step(self, key: jax.Array, env_state: PyTree, action: jax.Array) -> Outcome:
         """One step, with a reset if it ends the episode."""
-        *result, info = self.env.step(_typed(key), env_state, action, self.params)
-        return _outcome(*result, info["final_observation"])
+        with versions.under(self.version):
+            *result, info = self.env.step(_typed(key), env_state, action, self.params)
+        out = _outcome(*result, info["final_observation"])
+        # A discount of 0 does not remove a NaN, and many environments leave one after the end.
+        final_obs = self.observations.mended(out.final_obs, out.terminated, out.obs)
+        return self._flagged(out._replace(final_obs=final_obs), out.obs, final_obs)
 
     def step_without_reset(self, key: jax.Array, env_state: PyTree, action: jax.Array) -> Outcome:
         """One step of an episode that nothing follows. Most of a cheap step's cost is the reset."""
         if not registry.has_plain_step(self.env):
             return self.step(key, env_state, action)
-        obs, after, reward, terminated, _ = self.env.step_env(
-            _typed(key), env_state, action, self.params
-        )
-        truncated = self.env.is_truncated(after, self.params)
+        with versions.under(self.version):
+            obs, after, reward, terminated, _ = self.env.step_env(
+                _typed(key), env_state, action, self.params
+            )
+            truncated = self.env.is_truncated(after, self.params)
         out = _outcome(obs, after, reward, terminated, truncated, obs)
+        obs = self.observations.mended(out.obs, out.terminated, self.observations.zeros())
         # An ended episode stands still, so the environment never sees a state past its end.
-        return out._replace(env_state=select(out.ended, env_state, out.env_state))
+        env_state = select(out.ended, env_state, out.env_state)
+        return self._flagged(out._replace(obs=obs, final_obs=obs, env_state=env_state), obs)
+
+    def _flagged(self, out: Outcome, *shown: PyTree) -> Outcome:
+        """`out` with a reward of NaN, which marks the run, if it shows an undeclared category."""
+        if not any(self.observations.categories):
+            return out
+        declared = jnp.array([self.observations.are_declared(obs) for obs in shown]).all()
+        return out._replace(reward=jnp.where(declared, out.reward, jnp.nan))
 
     def action_bounds(self) -> tuple[Any, Any]:
         """The lowest and highest continuous action. They may depend on traced parameters."""
-        with jax.ensure_compile_time_eval():
-            space = self.env.action_space(self.params)
-            low, high = (jnp.asarray(bound, float) for bound in (space.low, space.high))
-            return jnp.broadcast_to(low, self.action_shape), jnp.broadcast_to(
-                high, self.action_shape
-            )
+        return _bounds(self.env, self.params, self.action_shape)
+
+    def playable(self, choice: jax.Array) -> jax.Array:
+        """What `step` takes for an action's number or a point in the box, or a batch of them."""
+        return self.actions.playable(choice)
 
     def count_actions(self, bins: int) -> int:
         """The number of actions, once continuous ones are cut into `bins` values per dimension."""
@@ -150,10 +190,10 @@ class Task(Module):
         """Refuse continuous actions that cannot be cut into bins."""
         if self.num_actions is not None:
             return
-        if self.count_actions(bins) > MAX_BINNED_ACTIONS:
+        if self.count_actions(bins) > MAX_LISTED:
             raise ValueError(
                 f"action_bins={bins} on actions of shape {self.action_shape} makes "
-                f"{self.count_actions(bins):,} actions, and the limit is {MAX_BINNED_ACTIONS:,}"
+                f"{self.count_actions(bins):,} actions, and the limit is {MAX_LISTED:,}"
             )
         for bound in self.action_bounds():
             if not isinstance(bound, jax.core.Tracer) and not np.all(np.abs(bound) < 1e30):
@@ -168,11 +208,11 @@ class Task(Module):
     def env_action(self, index: jax.Array, bins: int) -> jax.Array:
         """What `step` takes for action number `index`. Bins run from bound to bound, evenly."""
         if self.num_actions is not None:
-            return index
+            return self.playable(index)
         low, high = self.action_bounds()
         digits = jnp.stack(jnp.unravel_index(index, (bins,) * low.size)).reshape(low.shape)
         share = digits / (bins - 1)
-        return (1 - share) * low + share * high
+        return self.playable((1 - share) * low + share * high)
 
 
 def _typed(key: jax.Array) -> jax.Array:
@@ -188,39 +228,32 @@ def _outcome(*parts: Any) -> Outcome:
     return Outcome(obs, env_state, reward, terminated, truncated & ~terminated, final_obs)
 
 
-def _as_array(value: Any) -> Any:
-    if isinstance(value, jax.core.Tracer):
-        return strongly_typed(value)
-    array = np.asarray(value)
-    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+def _spaces(env: Any, params: PyTree) -> tuple[Actions, Any]:
+    """The actions, and the declared space of observations if there is one."""
+    with jax.ensure_compile_time_eval():
+        actions = Actions.of(env.action_space(params))
+        try:
+            return actions, env.observation_space(params)
+        except NotImplementedError:
+            return actions, None
 
 
-def _like(name: str, value: Any, old: Any) -> Any:
-    """`value` as an environment parameter that was `old`."""
-    if not eqx.is_array(old):
-        raise TypeError(f"{name} is not an array, so pass an (env, params) pair that holds it")
-    if old.ndim == 0 and jnp.issubdtype(old.dtype, jnp.floating):
-        value = as_real(name, value)
-    new = _as_array(value)
-    if new.shape != old.shape or new.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be {old.dtype} of shape {old.shape}; got {value!r}")
-    if not isinstance(new, jax.core.Tracer):
-        if np.isnan(new).any() or (old.dtype.kind != "f" and (new.astype(old.dtype) != new).any()):
-            raise ValueError(f"{name} must be a valid {old.dtype}; got {value}")
-        if name == "max_steps_in_episode":
-            as_count(name, new)
-    return new.astype(old.dtype)
+def _try_out(env: Any, params: PyTree, actions: Actions) -> tuple[PyTree, str | None]:
+    """Trace one step, for the observation's shape and the version of the environment's code."""
 
-
-def _try_out(env: Any, params: PyTree, action_shape: tuple[int, ...], action_type: Any) -> PyTree:
-    """Trace one step, to find the observation's shape and refuse the older gymnax interface."""
-
-    def traced(params: PyTree) -> tuple[PyTree, tuple[Any, ...]]:
+    def traced(params: PyTree) -> tuple[PyTree, tuple[Any, ...], Any]:
         key = jax.random.key(0)
         obs, env_state = env.reset(key, params)
-        return obs, env.step(key, env_state, jnp.zeros(action_shape, action_type), params)
+        bounds = _bounds(env, params, actions.shape) if actions.count is None else None
+        return obs, env.step(key, env_state, actions.example(), params), bounds
 
-    obs, result = jax.eval_shape(traced, params)
+    version = None
+    with parameters.naming_shapes():
+        if registry.is_bundled(env):
+            obs, result, _ = jax.eval_shape(traced, params)
+        else:
+            program = versions.trace_afresh(lambda _, params: traced(params), params)
+            version, (obs, result, _) = program.digest, program.outputs
     if len(result) != 6 or "final_observation" not in result[-1]:
         raise TypeError(
             f"env.step returned {len(result)} values; pdrl needs gymnax 1.0's six (obs, state, "
@@ -229,21 +262,27 @@ def _try_out(env: Any, params: PyTree, action_shape: tuple[int, ...], action_typ
             "reset_env, not step"
         )
     if not registry.has_plain_step(env):
-        _check_final_observation(env, params, jnp.zeros(action_shape, action_type))
+        with versions.under(version):
+            _check_final_observation(env, params, actions)
     if result[2].size != 1:
         raise TypeError(f"env must give one reward a step; got shape {result[2].shape}")
-    return obs
+    return obs, version
 
 
-def _check_final_observation(env: Any, params: PyTree, action: jax.Array) -> None:
+def _bounds(env: Any, params: PyTree, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    with jax.ensure_compile_time_eval():
+        low, high = (jnp.asarray(x, float) for x in bounds_of(env.action_space(params)))
+        return jnp.broadcast_to(low, shape), jnp.broadcast_to(high, shape)
+
+
+def _check_final_observation(env: Any, params: PyTree, actions: Actions) -> None:
     """Refuse a wrapper that transforms the observation but not the one that learners store."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params)):
+    if parameters.are_traced(params):
         return
     with jax.core.eval_context():
         key = jax.random.key(0)
-        action = jnp.zeros(action.shape, action.dtype)
         obs, _, _, terminated, truncated, info = env.step(
-            key, env.reset(key, params)[1], action, params
+            key, env.reset(key, params)[1], actions.example(), params
         )
         shown, final = jax.tree.leaves(obs), jax.tree.leaves(info["final_observation"])
         agree = [x.shape for x in shown] == [x.shape for x in final] and bool(

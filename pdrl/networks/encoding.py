@@ -16,14 +16,18 @@ class Flatten:
     Attributes:
         categories: For each of the first leaves, its number of values if it is to be one-hot
             encoded, or else None.
+        starts: For each of the first leaves, the lowest of those values. The default is 0.
     """
 
     categories: tuple[int | None, ...] = ()
+    starts: tuple[int, ...] = ()
 
     def __call__(self, obs: PyTree) -> jax.Array:
-        sizes = dict(enumerate(self.categories))
+        sizes, starts = dict(enumerate(self.categories)), dict(enumerate(self.starts))
         leaves = [
-            jax.nn.one_hot(leaf, size) if (size := sizes.get(i)) else jnp.asarray(leaf, float)
+            jax.nn.one_hot(as_index(leaf, starts.get(i, 0)), size)
+            if (size := sizes.get(i))
+            else jnp.asarray(leaf, float)
             for i, leaf in enumerate(jax.tree.leaves(obs))
         ]
         return jnp.concatenate([leaf.ravel() for leaf in leaves])
@@ -45,3 +49,10 @@ class FourierFeatures:
         frequency = fixed.normal(size=(x.size, self.size)) * 2 / np.sqrt(x.size)
         phase = fixed.uniform(0, 2 * np.pi, self.size)
         return jnp.append(jnp.cos(x @ frequency + phase) / np.sqrt(self.size), 1)
+
+
+def as_index(category: jax.Array, start: int = 0) -> jax.Array:
+    """A category counted from 0. It may come as a bool, a float, or an integer of any width."""
+    # A narrow integer cannot count all the categories that it is compared with.
+    index = jnp.asarray(category).astype(int)
+    return index - start if start else index

@@ -11,6 +11,7 @@ from pdrl.core.compiling import stored
 from pdrl.core.module import Module, PyTree
 from pdrl.core.settings import as_count
 from pdrl.core.shapes import check_shape
+from pdrl.networks.encoding import as_index
 
 
 class Tabular(Module):
@@ -30,6 +31,8 @@ class Tabular(Module):
 
     def __call__(self, obs: jax.Array) -> jax.Array:
         index = jnp.atleast_1d(obs)
+        if not jnp.issubdtype(index.dtype, jnp.integer):
+            index = jnp.where(as_index(index) == index, as_index(index), -1)
         check_shape("a Tabular network's observation", index, (self.table.ndim - 1,))
         # A state outside the table gives NaN, where JAX would quietly use the nearest row.
         return self.table.at[tuple(index)].get(mode="fill", wrap_negative_indices=False)
