@@ -81,6 +81,8 @@ ON_THE_COMMAND_LINE = {
     f"train qrc {TASK} --seeds 0-4": "seeds must be a count or a list .* 3,4,5",
     f"train qrc {TASK} --set gamma=0.9,0.99": "one number .*use a grid",
     f"train qrc {TASK} --set gamma=0.9,lr=0.1": "qrc calls it 'primal_lr'",
+    f"train qrc,dqn {TASK} --set action_bins=7": "action_bins has no effect",
+    "train dqn Acrobot-v1 --grid link_length_2=1,2": "link_length_2 has no effect",
     f"train pd-q {TASK} --steps 1": "ends within the warm-up.*raise total_steps",
     f"train qrc {TASK} --preset best": "unknown preset 'best'; choose from",
     "reproduce fig1": "did you mean 'figure1'",

@@ -3,16 +3,19 @@
 import abc
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from pdrl.algorithms.effects import honoured
 from pdrl.algorithms.synonyms import unknown_setting
 from pdrl.core.module import Metrics, Module, PyTree, unwrap
 from pdrl.core.settings import Configured, Real, choice, count, flag, real, setting_fields, sizes
 from pdrl.core.shapes import check_like
+from pdrl.core.versions import Versioned
 from pdrl.envs.task import Task
 from pdrl.networks.mlp import ACTIVATIONS
 
@@ -39,7 +42,7 @@ class State(Module):
         return {n: getattr(self, n) for n in ("primal", "dual", "actor") if hasattr(self, n)}
 
 
-class Algorithm(Configured):
+class Algorithm(Configured, Versioned):
     """A complete description of a run. Build one with `pdrl.make`."""
 
     # These decide which other names exist, so `replace` applies them first.
@@ -135,8 +138,12 @@ class Algorithm(Configured):
         raise ValueError(unknown_setting(self.name, name, short))
 
     def replace(self, **settings: Any) -> Self:
-        """A checked copy with other settings."""
-        algo = self
+        """A checked copy with other settings. One that would have no effect is refused."""
+        return honoured(self.with_settings, settings)
+
+    def with_settings(self, given: Mapping[str, Any]) -> Self:
+        """A copy with other settings, whether or not they have an effect."""
+        algo, settings = self, dict(given)
         for name in self.deciding_settings:
             if name in settings and algo.full_name(name) == name:
                 algo = algo._changed({name: settings.pop(name)})

@@ -1,10 +1,12 @@
 """Algorithms by name, and `make`."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from pdrl.algorithms import presets
 from pdrl.algorithms.actor_critic import ActorCritic
 from pdrl.algorithms.base import Algorithm
+from pdrl.algorithms.effects import honoured
 from pdrl.algorithms.ppo import PPO
 from pdrl.algorithms.primal_dual import PrimalDualEvaluation, PrimalDualQ, PrimalDualSoftQ
 from pdrl.algorithms.semi_gradient import SemiGradient
@@ -41,14 +43,29 @@ def make(name: str, env: Any, *, preset: str | None = None, **settings: Any) -> 
         env: A gymnax name, an `(env, params)` pair, a `FiniteMDP` or a `Dataset`.
         preset: "tuned", "general", "rollouts", "paper" or "theory". The default is "tuned" if
             this task has tuned settings, and "general" if not.
-        **settings: Settings of the algorithm, or parameters of the environment.
+        **settings: Settings of the algorithm, or parameters of the environment. One that would
+            have no effect is refused.
     """
+    return honoured(builder(name, env, preset), settings)
+
+
+def builder(name: str, env: Any, preset: str | None) -> Callable[[Mapping[str, Any]], Algorithm]:
+    """The function from a user's settings to the algorithm, whether or not they have an effect."""
     name = canonical_name(name)
     cls = ALGORITHMS[name].cls
-    task: Any = env if isinstance(env, Dataset) else Task.of(env)
-    chosen = presets.settings(name, task.name, task.observations.are_images, preset)
-    values = cls.adapt_preset(chosen, task, settings)
-    return cls(name=name, task=task, **values).replace(**settings)
+    first: Any = env if isinstance(env, Dataset) else Task.of(env)
+
+    def on(task: Any, given: Mapping[str, Any]) -> Algorithm:
+        chosen = presets.settings(name, task.name, task.observations.are_images, preset)
+        values = cls.adapt_preset(chosen, task, dict(given))
+        return cls(name=name, task=task, **values).with_settings(given)
+
+    def build(given: Mapping[str, Any]) -> Algorithm:
+        algo = on(first, given)
+        # A preset suits the observations, and a parameter may have changed those.
+        return algo if algo.task.observations == first.observations else on(algo.task, given)
+
+    return build
 
 
 def canonical_name(name: str) -> str:

@@ -7,20 +7,22 @@ import jax
 import jax.numpy as jnp
 
 from pdrl.core.arguments import F, guarded
+from pdrl.core.versions import Versioned, under
 
 
 def compiled(function: F) -> F:
     """Jit `function`, with float32 matrix products unless the user has chosen a precision.
 
     Accelerators round to 8 or 11 bits by default, and a Bellman residual is a small difference
-    of large values.
+    of large values. If the first argument is `Versioned`, it is traced under that version.
     """
     jitted = jax.jit(function, inline=True)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-        with jax.default_matmul_precision(chosen or "highest"):
+        version = args[0].version if args and isinstance(args[0], Versioned) else None
+        with jax.default_matmul_precision(chosen or "highest"), under(version):
             return jitted(*args, **kwargs)
 
     return cast(F, guarded(call))

@@ -36,9 +36,30 @@ def setting_fields(module: Any) -> dict[str, dataclasses.Field]:
     return {f.name: f for f in dataclasses.fields(module) if "check" in f.metadata}
 
 
-def setting(check: Check, default: Any = REQUIRED, doc: str = "", *, static: bool = True) -> Any:
+def options_beside(tree: Any, value: str) -> list[str]:
+    """The other options of each `choice` that holds `value`, in a module or any of its parts."""
+    found = []
+    if isinstance(tree, Configured):
+        for name, field in setting_fields(tree).items():
+            if field.metadata["options"] and getattr(tree, name) == value:
+                found += [option for option in field.metadata["options"] if option != value]
+    for child in jax.tree.leaves(tree, lambda x: x is not tree and isinstance(x, Configured)):
+        if isinstance(child, Configured):
+            found += options_beside(child, value)
+    return found
+
+
+def setting(
+    check: Check,
+    default: Any = REQUIRED,
+    doc: str = "",
+    *,
+    static: bool = True,
+    options: Iterable[str] = (),
+) -> Any:
     """A field that `check(name, value)` vets and converts. A default of None makes it optional."""
-    return eqx.field(default=default, static=static, metadata={"check": check, "doc": doc})
+    metadata = {"check": check, "doc": doc, "options": tuple(options)}
+    return eqx.field(default=default, static=static, metadata=metadata)
 
 
 def real(
@@ -90,7 +111,7 @@ def choice(options: Iterable[str], default: str, doc: str = "") -> Any:
             raise ValueError(unknown(name, value, options))
         return str(value)
 
-    return setting(check, default, doc)
+    return setting(check, default, doc, options=options)
 
 
 def sizes(default: tuple[int, ...], doc: str = "") -> Any:
@@ -184,6 +205,8 @@ def _one_number(name: str, value: Any) -> Any:
         raise TypeError(f"{name} must be a number; got {type(value).__name__}{advice}")
     if isinstance(value, list | tuple) or np.ndim(value) != 0:
         raise TypeError(f"{name} must be one number (to try several, use a grid); got {value!r}")
+    if isinstance(value, int) and abs(value) >= 2**63:
+        raise ValueError(f"{name} is too large for 64 bits; got {value}")
     number = value if isinstance(value, jax.core.Tracer) else np.asarray(value)
     if not jnp.issubdtype(number.dtype, jnp.integer) and not jnp.issubdtype(
         number.dtype, jnp.floating

@@ -2,14 +2,16 @@
 
 import collections
 import itertools
+import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 
+from pdrl.algorithms import effects
 from pdrl.algorithms.base import Algorithm
 from pdrl.core.arguments import is_key
 from pdrl.core.settings import as_count
@@ -20,6 +22,7 @@ Grid = Mapping[str, Any]
 Points = Sequence[Mapping[str, Any]]
 Measures = Mapping[str, Callable[[Any, Any], Any]]
 
+MAX_RUNS = 1_000_000
 EVALS = 10
 EPISODES = (10, 100)
 # What a result holds besides the curves.
@@ -38,7 +41,8 @@ class Experiment:
     """The arguments of `pdrl.sweep` that decide its results.
 
     Points are numbered along the axes with the last varying fastest. Run `r` is seed number
-    `r % len(seeds)` at point `r // len(seeds)`.
+    `r % len(seeds)` at point `r // len(seeds)`. An axis that has no effect is refused, unless
+    the experiment is `stored`, and so has been run already.
     """
 
     def __init__(
@@ -50,7 +54,10 @@ class Experiment:
         evals: int = EVALS,
         episodes: int | tuple[int, int] = EPISODES,
         metrics: Measures | None = None,
+        *,
+        stored: bool = False,
     ) -> None:
+        _check_size(algo, seeds, grid, points)
         self.seeds = _seeds(seeds)
         self.evals = as_count("evals", evals)
         self.episodes = _episodes(episodes)
@@ -58,21 +65,31 @@ class Experiment:
         self.compares = not isinstance(algo, Algorithm)
         self.grid = _grid(grid)
         self.points = _points(points)
+        _check_size(self.bases, self.seeds, self.grid, self.points)  # Generators now have lengths.
         rows = list(itertools.product(*(axis.values() for axis in self.grid.values())))
-        self.algos = [
-            _checked(base, [*point.items(), *zip(self.grid, row, strict=True)])
+        versions: dict[Any, str] = {}
+        self.requests = [
+            _checked(base, [*point.items(), *zip(self.grid, row, strict=True)], versions)
             for base in self.bases.values()
             for point in self.points or [{}]
             for row in rows
         ]
+        self.algos = [request.algo for request in self.requests]
         self.coords = self._coordinates()
         self.dims = [*["algorithm"] * self.compares, *["point"] * bool(self.points), *self.grid]
         # Logged data gives no return, so there a metric of the user's may take the name.
         self.interactive = any(base.task.interactive for base in self.bases.values())
         taken = [*self.coords, *RECORDS, "step", *["return"] * self.interactive]
         self.measures = _measures(metrics, taken)
+        if not stored:
+            effects.refuse_unread(self.requests, tuple(self.measures.values()))
         self.groups = _groups(self.algos)
         self.num_runs = len(self.algos) * len(self.seeds)
+
+    def refuse_unread(self, shared: Sequence[effects.Request]) -> None:
+        """Refuse a setting that went into making the algorithms and matters at no point."""
+        each = len(self.requests) // len(shared)
+        effects.refuse_unread([shared[i // each].then(x) for i, x in enumerate(self.requests)])
 
     def marks(self, algo: Algorithm) -> np.ndarray:
         """The iterations after which `algo` is evaluated. The last is the end of training."""
@@ -100,6 +117,29 @@ class Experiment:
             coords[name] = ("point", table[0]) if shared else (("algorithm", "point"), table)
         coords |= {name: labels.coordinate(list(axis)) for name, axis in self.grid.items()}
         return xr.Coordinates(coords | {"seed": self.seeds})
+
+
+def _check_size(algo: Any, seeds: Any, grid: Any, points: Any) -> None:
+    """Refuse too many runs, from lengths alone. Other checks name what is of the wrong kind."""
+
+    def length(values: Any) -> int:
+        scalar = isinstance(values, str) or getattr(values, "ndim", 1) == 0
+        return max(len(values), 1) if isinstance(values, Sized) and not scalar else 1
+
+    is_count = isinstance(seeds, int | float | np.number) or getattr(seeds, "ndim", 1) == 0
+    axes = grid.items() if isinstance(grid, Mapping) else ()
+    sizes = [
+        ("seeds", as_count("seeds", seeds) if is_count and not is_key(seeds) else length(seeds)),
+        ("algorithms", length(algo)),
+        ("points", length(points)),
+        *((f"values of {name}", length(values)) for name, values in axes),
+    ]
+    if (runs := math.prod(size for _, size in sizes)) > MAX_RUNS:
+        factors = " by ".join(f"{size:,} {name}" for name, size in sizes if size > 1)
+        raise ValueError(
+            f"{factors} make {runs:,} runs, and the limit is {MAX_RUNS:,}; seeds is a count, and "
+            "particular seeds are given as a list"
+        )
 
 
 def _seeds(seeds: Any) -> list[int]:
@@ -174,13 +214,16 @@ def _points(points: Any) -> list[dict[str, Any]]:
     return [dict(point) for point in listed]
 
 
-def _checked(base: Algorithm, changes: list[tuple[str, Any]]) -> Algorithm:
-    algo = base.replace(**dict(changes))
+def _checked(
+    base: Algorithm, changes: list[tuple[str, Any]], versions: dict[Any, str]
+) -> effects.Request:
+    request = effects.applied(base.with_settings, dict(changes), versions)
+    algo = request.algo
     for name, times in collections.Counter(algo.full_name(name) for name, _ in changes).items():
         if times > 1:
             raise ValueError(f"{name} is given twice among the grid and the points")
     algo.check_runnable()
-    return algo
+    return request
 
 
 def _measures(metrics: Any, taken: list[Any]) -> dict[str, Any]:

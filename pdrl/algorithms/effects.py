@@ -1,0 +1,203 @@
+"""Whether a setting changes what an algorithm computes, judged from its traced programs.
+
+All that this knows of an algorithm is its pytree, `init`, `step`, `act` and `num_iterations`, and
+how settings are applied to it.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from pdrl.core import programs, versions
+from pdrl.core.settings import options_beside
+
+Readers = tuple[Callable[[Any, Any], Any], ...]
+
+
+class Request(NamedTuple):
+    """Settings that a user gave, the function that applies any such settings, and its result."""
+
+    given: Mapping[str, Any]
+    build: Callable[[Mapping[str, Any]], Any]
+    algo: Any
+
+    def then(self, later: "Request") -> "Request":
+        """These settings, judged by what they do once a later request's are applied as well."""
+        return Request(self.given, lambda x: self.build(x).with_settings(later.given), later.algo)
+
+    def with_instead(self, settings: Mapping[str, Any]) -> Any:
+        """The algorithm that other settings would have given, or None if they are refused."""
+        with contextlib.suppress(TypeError, ValueError):
+            other = self.build(settings)
+            same = other.version == self.algo.version
+            return other if same else dataclasses.replace(other, version=self.algo.version)
+        return None
+
+
+def honoured(build: Callable[[Mapping[str, Any]], Any], given: Mapping[str, Any]) -> Any:
+    """`build(given)`, with users' code read afresh and with every setting known to matter."""
+    request = applied(build, given, {})
+    refuse_unread([request])
+    return request.algo
+
+
+def applied(
+    build: Callable[[Mapping[str, Any]], Any], given: Mapping[str, Any], known: dict[Any, str]
+) -> Request:
+    """`build(given)`, with a new version if it brings code. `known` keeps those of one call."""
+    algo = build(given)
+    if any(map(_is_code, given.values())):
+        layout = _layout(algo)
+        if layout not in known:
+            known[layout] = _version(algo)
+        algo = dataclasses.replace(algo, version=known[layout])
+    return Request(given, build, algo)
+
+
+def refuse_unread(requests: Sequence[Request], readers: Readers = ()) -> None:
+    """Refuse a setting that is changed in some of these requests and matters in none.
+
+    `readers` are functions of `(algo, state)` whose results count too, such as a sweep's metrics.
+    """
+    for name in dict.fromkeys(name for request in requests for name in request.given):
+        naming = [request for request in requests if name in request.given]
+        if _is_ignored(name, naming, readers):
+            algo = naming[0].algo
+            where = "with these settings" if len(naming) == 1 else "at any point of the sweep"
+            raise ValueError(
+                f"{name} has no effect: nothing that {algo.name} computes on {algo.task.label} "
+                f"reads it {where}, so leave it out"
+            )
+
+
+def compute_alike(first: Any, second: Any, readers: Readers = ()) -> bool:
+    """Whether two algorithms are known to run the same operations on the same numbers."""
+    if first.num_iterations != second.num_iterations:
+        return False
+    # Tracing `init` alone is several times cheaper, and it is enough to tell most sizes apart.
+    for stage in (None, readers):
+        one, other = (_program(_layout(algo), stage) for algo in (first, second))
+        if one is None or other is None or one.digest != other.digest:
+            return False
+        if not all(map(_equal, _read(first, one), _read(second, other))):
+            return False
+    return True
+
+
+def _is_ignored(name: str, requests: Sequence[Request], readers: Readers) -> bool:
+    # To switch off what is not being done anyway is to get what one asked for.
+    only_off = all(r.given[name] is None or r.given[name] is False for r in requests)
+    ignored = False
+    for request in requests:
+        verdict = _matters(name, request, readers, only_off)
+        if verdict:
+            return False
+        ignored |= verdict is not None
+    return ignored
+
+
+def _matters(name: str, request: Request, readers: Readers, only_off: bool) -> bool | None:
+    """Whether the setting has an effect, or None if it asks for what would be so anyway."""
+    algo, value = request.algo, request.given[name]
+    without = request.with_instead({n: x for n, x in request.given.items() if n != name})
+    if without is None:
+        return True
+    before = dict(jax.tree.leaves_with_path(without))
+    changed = [not _equal(x, before.get(path)) for path, x in jax.tree.leaves_with_path(algo)]
+    restructured = _layout(algo) != _layout(without)
+    if not any(changed) and (only_off or not restructured):
+        return None
+    if not compute_alike(algo, without, readers):
+        return True
+    if any(changed):
+        program = _program(_layout(algo), readers)
+        return program is None or bool(np.any(program.reads, where=changed))
+    # The value may only spell the default another way, so see whether any other would matter.
+    others = (request.with_instead({**request.given, name: x}) for x in _others(algo, value))
+    tried = False
+    for other in (other for other in others if other is not None):
+        if not compute_alike(algo, other, readers):
+            return True
+        tried = True
+    return False if tried else None
+
+
+def _others(algo: Any, value: Any) -> Iterator[Any]:
+    """Values of the same kind as a static setting's, spread widely enough to pass any cap."""
+    if isinstance(value, bool | np.bool_):
+        yield not value
+    elif isinstance(value, str):
+        yield from options_beside(algo, value)
+    elif callable(value):
+        yield lambda *_: None  # It cannot be traced through, so it shows whether it is called.
+    elif not _is_code(value) and np.ndim(value):
+        yield (*value, 3)
+    elif not _is_code(value) and value is not None:
+        yield from (2 * value + 1, 2, 1, 0, 64 * value)
+
+
+def _is_code(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_is_code, value))
+    return not isinstance(value, str | int | float | np.generic | np.ndarray | jax.Array | None)
+
+
+def _version(algo: Any) -> str:
+    """A hash of what the algorithm computes now, with whatever data its functions can reach."""
+
+    def run(version: str, algo: Any) -> Any:
+        return _run((), dataclasses.replace(algo, version=version))
+
+    with _if_it_traces():
+        return versions.trace_afresh(run, _abstract(_layout(algo))).digest
+    return versions.unseen()
+
+
+def _layout(algo: Any) -> tuple[Any, ...]:
+    """All that decides the algorithm's programs: its static settings and its leaves' shapes."""
+    leaves, structure = jax.tree.flatten(algo)
+    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+
+
+def _abstract(layout: tuple[Any, ...]) -> Any:
+    structure, shapes = layout
+    return jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*shape) for shape in shapes])
+
+
+@functools.lru_cache(maxsize=512)
+def _program(layout: tuple[Any, ...], readers: Readers | None) -> programs.Program | None:
+    with _if_it_traces():
+        program = programs.trace(functools.partial(_run, readers), _abstract(layout))
+        return program._replace(captured=[])  # The cache should not keep users' arrays alive.
+    return None
+
+
+def _run(readers: Readers | None, algo: Any) -> Any:
+    """One iteration, an action and these readers; or with None, `init` alone."""
+    key = jax.random.key(0)
+    state = algo.init(key)
+    if readers is None:
+        return state
+    state, metrics = algo.step(key, state)
+    action = algo.act(key, state, algo.task.observations.zeros())
+    return state, metrics, action, [read(algo, state) for read in readers]
+
+
+def _if_it_traces() -> contextlib.AbstractContextManager[None]:
+    # An algorithm that cannot be traced gives its own error when it is run, and until then
+    # another setting may still repair it.
+    return contextlib.suppress(Exception)
+
+
+def _read(algo: Any, program: programs.Program) -> list[Any]:
+    return [leaf for leaf, read in zip(jax.tree.leaves(algo), program.reads, strict=True) if read]
+
+
+def _equal(first: Any, second: Any) -> bool:
+    traced = isinstance(first, jax.core.Tracer) or isinstance(second, jax.core.Tracer)
+    return first is second or (not traced and np.array_equal(first, second))
