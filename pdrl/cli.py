@@ -175,7 +175,8 @@ def _train(args: argparse.Namespace) -> None:
         raise ValueError(f"{min(taken)} is not a setting; see pdrl train --help")
     _start_jax(args.distributed)
 
-    import pdrl
+    from pdrl.algorithms.catalogue import builder
+    from pdrl.algorithms.effects import applied
     from pdrl.experiments.description import describe
     from pdrl.experiments.devices import is_leader
     from pdrl.experiments.experiment import Experiment
@@ -185,7 +186,8 @@ def _train(args: argparse.Namespace) -> None:
     def given(*names: str) -> dict[str, Any]:
         return {n: parse_value(getattr(args, n)) for n in names if getattr(args, n) is not None}
 
-    algos = [pdrl.make(n, args.env, preset=args.preset, **settings) for n in args.algo.split(",")]
+    made = [applied(builder(n, args.env, args.preset), settings, {}) for n in args.algo.split(",")]
+    algos = [request.algo for request in made]
     experiment = Experiment(
         algos if len(algos) > 1 else algos[0],
         seeds,
@@ -193,6 +195,7 @@ def _train(args: argparse.Namespace) -> None:
         points=points or None,
         **given("evals", "episodes"),
     )
+    experiment.refuse_unread(made)
     description = describe(experiment)
     out = default_path(description, algos[0].task.label) if args.out is None else args.out
     holding = claim(as_path(out), description)

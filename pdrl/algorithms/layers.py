@@ -49,7 +49,7 @@ class Layers:
             )
         size, flatten = (
             self.observations.size + self.action_size,
-            Flatten(self.observations.categories),
+            Flatten(self.observations.categories, self.observations.starts),
         )
         if self.kind == "scaled":
             return ScaledMLP(key, size, self.outputs, self.hidden, flatten=flatten)

@@ -22,7 +22,7 @@ def build_network(algo: "OffPolicy", kind: Any, key: jax.Array, output_scale: fl
     if callable(kind):
         return kind(key)
     observations, actions = algo.task.observations, algo.num_actions
-    flatten = Flatten(observations.categories)
+    flatten = Flatten(observations.categories, observations.starts)
     if kind in ("mlp", "cnn"):
         return Layers.of(algo, kind, actions, duelling=algo.duelling, output_scale=output_scale)(
             key
@@ -46,8 +46,8 @@ def check_kinds(algo: Any) -> None:
         kind = getattr(algo, name)
         if kind == "tabular" and observations.num_states is None:
             raise ValueError(
-                f"{name}='tabular' needs an observation that is one integer, which {label}'s is "
-                "not; use 'mlp', 'linear' or 'basis'"
+                f"{name}='tabular' needs an observation that is one integer from 0, which "
+                f"{label}'s is not; use 'mlp', 'linear' or 'basis'"
             )
         if kind == "cnn" and min(observations.grid_sides or (0,)) < KERNEL:
             raise ValueError(

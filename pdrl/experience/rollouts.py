@@ -90,4 +90,4 @@ class Chains(Module):
 
 def squashed(task: Task, draw: jax.Array) -> jax.Array:
     """What the environment takes for a policy's draw, or for a batch of them."""
-    return Box.of(*task.action_bounds()).squash(draw) if task.num_actions is None else draw
+    return task.playable(draw if task.num_actions else Box.of(*task.action_bounds()).squash(draw))

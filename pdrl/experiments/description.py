@@ -1,8 +1,10 @@
 """An experiment as JSON: enough to tell it from any other, and to build it again."""
 
+import contextlib
+import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -13,8 +15,10 @@ from jax.extend import core
 
 from pdrl.algorithms.base import Algorithm
 from pdrl.algorithms.catalogue import ALGORITHMS
+from pdrl.algorithms.effects import compute_alike
 from pdrl.core.module import unwrap
 from pdrl.core.settings import setting_fields
+from pdrl.envs.registry import derivations
 from pdrl.envs.task import Task
 from pdrl.experiments import labels, runner
 from pdrl.experiments.arrays import digest
@@ -81,6 +85,8 @@ def rebuild(stored: Json, algo: Any = None, grid: Any = None, points: Any = None
     if algo is None:
         algo = {entry["label"]: _rebuilt(entry) for entry in stored["algorithms"]}
         algo = algo if "algorithm" in stored["axes"] else algo.popitem()[1]
+    else:
+        algo = _as_stored(stored["algorithms"], algo)
     if grid is None:
         grid = {
             name: {item["label"]: _plain(name, item["value"], "grid") for item in axis}
@@ -88,7 +94,7 @@ def rebuild(stored: Json, algo: Any = None, grid: Any = None, points: Any = None
         }
     if points is None:
         points = [{n: _plain(n, x, "points") for n, x in p.items()} for p in stored["points"]]
-    experiment = Experiment(algo, stored["seeds"], grid, points or None)
+    experiment = Experiment(algo, stored["seeds"], grid, points or None, stored=True)
     settings = describe_settings(experiment)
     if found := difference({key: stored[key] for key in settings}, settings):
         raise ValueError(f"pass pdrl.load the algo that the sweep was given: {found}")
@@ -113,10 +119,34 @@ def _rebuilt(entry: Json) -> Algorithm:
     parameters = {
         name: value
         for name, default in task.parameters.items()
-        if eqx.is_array(default) and not isinstance(value := settings.get(f"env.{name}", {}), dict)
+        if not isinstance(value := settings.get(f"env.{name}", {}), dict)
+        and (eqx.is_array(default) or value != _value(default))
     }
     own = {n: _plain(n, x, "algo") for n, x in settings.items() if n in setting_fields(cls)}
-    return cls(name=entry["name"], task=task.with_parameters(**parameters), **own)
+    return cls(name=entry["name"], task=task.with_stored_parameters(**parameters), **own)
+
+
+def _as_stored(entries: list[Json], algo: Any) -> Any:
+    """The user's algorithms, with the stored values that `make` now refuses or works out."""
+    if isinstance(algo, Mapping):
+        return dict(zip(algo, _as_stored(entries, list(algo.values())), strict=True))
+    if isinstance(algo, list | tuple):
+        return [_as_stored(entries[i:], item) for i, item in enumerate(algo)]
+    if not isinstance(algo, Algorithm) or not entries:
+        return algo
+    now = _algorithm("", algo)["settings"]
+    derived = {f"env.{name}" for name in derivations(getattr(algo.task, "params", None))}
+    for name, value in entries[0]["settings"].items():
+        if now.get(name, value) == value or isinstance(value, dict):
+            continue
+        if name in derived:
+            task = algo.task.with_stored_parameters(**{name.removeprefix("env."): value})
+            algo = dataclasses.replace(algo, task=task)
+            continue
+        with contextlib.suppress(TypeError, ValueError):  # `rebuild` names what still differs.
+            restored = algo.with_settings({name: value})
+            algo = restored if compute_alike(algo, restored) else algo
+    return algo
 
 
 def _plain(name: str, value: Json, argument: str) -> Json:
