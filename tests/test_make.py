@@ -48,6 +48,7 @@ def test_import_leaves_the_backend_unstarted():
         ("pd-q", "CartPole-v1", {"dual_lr": 1, "lr_ratio": 1}, "dual_lr or lr_ratio"),
         ("pd-q", "CartPole-v1", {"batch_size": 65, "buffer_size": 64}, "batch_size.*buffer_size"),
         ("pd-q", "CartPole-v1", {"num_envs": 1.5}, "num_envs must be a whole number"),
+        ("pd-q", "CartPole-v1", {"max_hold": 2**32 + 1}, "max_hold must be at most 2,147,483,647"),
         ("pd-q", "CartPole-v1", {"hidden": (8, 0)}, "hidden"),
         ("pd-q", "CartPole-v1", {"layer_norm": "no"}, "layer_norm"),
         ("pd-q", "CartPole-v1", {"optimizer": optax.adam(1e-3)}, "optimizer must be a function"),

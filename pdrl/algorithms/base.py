@@ -51,7 +51,7 @@ class Algorithm(Configured, Versioned):
     name: str = eqx.field(static=True)
     task: Task
     gamma: Real = real(0.99, "discount factor", high=1.0)
-    total_steps: int = count(100_000, "environment steps in a run")
+    total_steps: int = count(100_000, "environment steps in a run", high=math.inf)
     num_envs: int = count(1, "environments stepped together")
 
     hidden: tuple[int, ...] = sizes((64, 64), "widths of the hidden layers")

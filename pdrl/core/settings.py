@@ -85,9 +85,15 @@ def real(
     return setting(check, default, doc, static=False)
 
 
-def count(default: Any = REQUIRED, doc: str = "", *, low: int = 1) -> Any:
-    """A static whole number."""
-    return setting(lambda name, value: as_count(name, value, low), default, doc)
+def count(default: Any = REQUIRED, doc: str = "", *, low: int = 1, high: float = 2**31 - 1) -> Any:
+    """A static whole number. By default it must fit the 32 bits in which JAX counts."""
+
+    def check(name: str, value: Any) -> int:
+        if (number := as_count(name, value, low)) > high:
+            raise ValueError(f"{name} must be at most {high:,}; got {number:,}")
+        return number
+
+    return setting(check, default, doc)
 
 
 def flag(default: bool, doc: str = "") -> Any:
