@@ -40,7 +40,8 @@ validation:
 nav:
   - Choosing an algorithm: index.md
   - Using pdrl:
-      - Your own loop, network and environment: algorithms.md
+      - Your own loop and network: algorithms.md
+      - Environments: environments.md
       - Learners: learners.md
       - Sweeps: sweeps.md
       - Command line: command-line.md

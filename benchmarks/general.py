@@ -16,7 +16,7 @@ UNSEEN = (
     *("Catch-bsuite", "FourRooms-misc", "FrozenLake-misc", "Reacher-misc", "PointRobot-misc"),
 )
 PHYSICS = {
-    "CartPole-v1": {"gravity": 20.0, "length": 1.0, "polemass_length": 0.1},
+    "CartPole-v1": {"gravity": 20.0, "length": 1.0},
     "Pendulum-v1": {"g": 5.0, "m": 1.5},
 }
 UNITS = (1.0, 100.0, 0.01)

@@ -15,7 +15,6 @@ import pytest
 
 import pdrl
 from pdrl.algorithms import catalogue
-from pdrl.algorithms.base import Algorithm
 from pdrl.experiments import experiment, runner
 
 ROOT = Path(__file__).parent.parent
@@ -33,14 +32,17 @@ def blocks(page):
 
 @pytest.fixture
 def small(monkeypatch):
-    make, seeds = catalogue.make, experiment._seeds
+    builder, seeds = catalogue.builder, experiment._seeds
 
-    def short(*args, **settings):
-        algo = make(*args, **settings)
-        steps = min(algo.total_steps, ITERATIONS * algo.steps_per_iteration)
-        return Algorithm.replace(algo, total_steps=steps)
+    def short(*args):
+        def build(settings):
+            algo = builder(*args)(settings)
+            steps = min(algo.total_steps, ITERATIONS * algo.steps_per_iteration)
+            return algo.with_settings({"total_steps": steps})
 
-    monkeypatch.setattr(pdrl, "make", short)
+        return build
+
+    monkeypatch.setattr(catalogue, "builder", short)
     monkeypatch.setattr(experiment, "_seeds", lambda given: seeds(given)[:SEEDS])
     monkeypatch.setattr(experiment, "_episodes", lambda given: (2, 2))
     monkeypatch.setattr(runner, "CPU_OPTIONS", {"xla_backend_optimization_level": 0})

@@ -96,7 +96,7 @@ def test_the_normaliser_is_part_of_the_policy_and_frozen_in_it():
 
     env = EightOrTwelve(), ProbeParams(max_steps_in_episode=2)
     fixed = {"primal": lambda key: Echo(jnp.ones(2)), "lr": 0, "reward_scale": 1}
-    algo = pdrl.make("dqn", env, **fixed, **TINY)
+    algo = pdrl.make("dqn", env, **fixed, **{n: x for n, x in TINY.items() if n != "hidden"})
     state = train(algo, 10).without_experience()
     pdrl.evaluate(algo, KEY, state, 3)
     np.testing.assert_allclose(algo.q_values(state, [12.0]), 1, rtol=1e-5)

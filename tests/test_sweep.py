@@ -130,10 +130,10 @@ def test_static_settings_compile_once_each_and_join_in_one_result(monkeypatch):
 
 def test_points_keep_each_algorithms_own_values():
     algos = {"slow": walk(drift=1, noise=0), "fast": walk(drift=5, noise=0)}
-    result = pdrl.sweep(algos, points=[{"gamma": 0.5}, {"drift": 2}], evals=1, metrics=POSITION)
+    result = pdrl.sweep(algos, points=[{"buffer_size": 5}, {"drift": 2}], evals=1, metrics=POSITION)
     np.testing.assert_equal(result.metrics["drift"].values, [[1, 2], [5, 2]])
     np.testing.assert_equal(result.scores("position").values[..., 0], [[100, 200], [500, 200]])
-    assert result.state(algorithm="fast", gamma=0.5).position == 500
+    assert result.state(algorithm="fast", buffer_size=5).position == 500
     assert result.state(drift=1).position == 100
 
 
