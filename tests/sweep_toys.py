@@ -76,6 +76,8 @@ def walk(task=DATA, **settings):
 
 def small(name="pd-q", env="CartPole-v1", **settings):
     sizes = {"hidden": (8,), "total_steps": 60, "warmup_steps": 10, "buffer_size": 32}
+    if name == "dqn" and "primal" in settings:
+        del sizes["hidden"]
     return pdrl.make(name, env, preset="paper", batch_size=8, **sizes | settings)
 
 

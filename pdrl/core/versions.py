@@ -50,10 +50,10 @@ def trace_afresh(function: Callable[[str, Any], Any], argument: PyTree) -> progr
     program = traced()
     copies = [x for x in program.captured if isinstance(x, np.ndarray) and x.ndim]
     # The search takes a tenth of a second, so it is made only if JAX has such a copy on record.
-    return traced() if any(map(weakref.getweakrefcount, copies)) and _renew_copies() else program
+    return traced() if any(map(weakref.getweakrefcount, copies)) and renew_copies() else program
 
 
-def _renew_copies() -> bool:
+def renew_copies() -> bool:
     """Bring JAX's 32-bit copies of NumPy arrays up to date, and say whether any was not.
 
     JAX 0.10 reuses such a copy for as long as any traced program holds it, even if the array has

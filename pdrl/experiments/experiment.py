@@ -15,6 +15,7 @@ from pdrl.algorithms import effects
 from pdrl.algorithms.base import Algorithm
 from pdrl.core.arguments import is_key
 from pdrl.core.settings import as_count
+from pdrl.core.versions import renew_copies
 from pdrl.experiments import labels
 
 Algorithms = Algorithm | Sequence[Algorithm] | Mapping[str, Algorithm]
@@ -81,6 +82,8 @@ class Experiment:
         self.interactive = any(base.task.interactive for base in self.bases.values())
         taken = [*self.coords, *RECORDS, "step", *["return"] * self.interactive]
         self.measures = _measures(metrics, taken)
+        if self.measures:  # They are traced anew for each sweep, so they need no version.
+            renew_copies()
         if not stored:
             effects.refuse_unread(self.requests, tuple(self.measures.values()))
         self.groups = _groups(self.algos)

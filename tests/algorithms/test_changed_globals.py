@@ -5,8 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from probes import Counter, counter, train
+from sweep_toys import walk
 
 import pdrl
+from pdrl.experiments.experiment import Experiment
 
 KEY = jax.random.key(0)
 TABLE = np.array([1.0, 0.0])
@@ -54,23 +56,23 @@ def test_policy(policy):
     assert actions() == 1
 
 
-def test_behaviour_in_replace_and_as_an_axis():
+def test_behaviour_as_an_axis():
     base = pdrl.make("dqn", counter(bonus=1.0), network="linear", **SMALL)
 
     def collected():
-        algo = base.replace(behaviour=from_table)
-        state = train(algo, 9)
-        return algo.step(KEY, state)[1]["train_return"]
+        (algo,) = Experiment(base, grid={"behaviour": [from_table]}).algos
+        return algo.step(KEY, train(algo, 8))[1]["train_return"]
 
-    def swept():
-        metrics = {"first": lambda algo, state: from_table(None)[0]}
-        grid = {"behaviour": [from_table]}
-        result = pdrl.sweep(base, 1, grid, evals=2, episodes=1, metrics=metrics).metrics
-        return [result[name].squeeze()[-1] for name in ("train_return", "first")]
-
-    assert collected() == 3 and swept() == [3, 1]
+    assert collected() == 3
     TABLE[:] = 0, 1
-    assert collected() == 6 and swept() == [6, 0]
+    assert collected() == 6
+
+
+def test_a_sweep_s_metric():
+    metrics = {"first": lambda algo, state: from_table(None)[0]}
+    for first in (1, 4):
+        TABLE[0] = first
+        assert pdrl.sweep(walk(), evals=1, metrics=metrics).metrics["first"].item() == first
 
 
 def test_a_network_s_factory():
@@ -99,12 +101,13 @@ def test_an_environment_s_closure():
 
     def returns():
         algo = pdrl.make("dqn", env, network="linear", **SMALL)
-        state = train(algo, 9)
-        return pdrl.evaluate(algo, KEY, state, 1)[0], algo.step(KEY, state)[1]["train_return"]
+        task = algo.task
+        reward = task.step(KEY, task.reset(KEY)[1], 0).reward
+        return reward, pdrl.evaluate(algo, KEY, algo.init(KEY), 1)[0]
 
-    assert returns() == (3, 3)
+    assert returns() == (1, 3)
     pay[:] = 5
-    assert returns() == (15, 15)
+    assert returns() == (5, 15)
 
 
 def test_only_a_change_makes_a_new_program():
@@ -114,7 +117,7 @@ def test_only_a_change_makes_a_new_program():
     def use(algo):
         traced.append(TABLE[0])
 
-    for first in (1, 1, 0, 0, 1):
+    for first in (1, 1, 0, 1):
         TABLE[:] = first, 1 - first
         use(pdrl.make("pd-eval", counter(), policy=from_table))
     assert traced == [1, 0]

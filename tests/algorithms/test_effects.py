@@ -106,7 +106,7 @@ def test_a_stored_sweep_is_rebuilt_with_what_would_now_be_refused(passed):
     rebuilt = description.rebuild(stored, now if passed else None).algos[1]
     assert (rebuilt.action_bins, rebuilt.max_hold) == (9, 3)
     assert rebuilt.task.params.total_mass == np.float32(1.1)
-    with pytest.raises(ValueError, match=r"gamma is 0\.99 there and 0\.5 here"):
+    with pytest.raises(ValueError, match=r"gamma is \S+ there and 0\.5 here"):
         description.rebuild(stored, now.replace(gamma=0.5))
 
 

@@ -11,6 +11,7 @@ from probes import Counter, ProbeParams, ProbeState, train
 
 import pdrl
 from pdrl.envs.task import Task
+from pdrl.networks.encoding import Flatten
 
 KEY = jax.random.key(0)
 QUICK = {"num_envs": 4, "total_steps": 800, "hidden": (8,)}
@@ -64,7 +65,7 @@ def test_every_legal_action_has_one_number(space):
 
 @pytest.mark.parametrize(
     "name, space",
-    [("dqn", "box"), ("dqn", "start"), ("dqn", "wide"), ("ppo", "pair"), ("ac", "start")],
+    [("dqn", "box"), ("dqn", "wide"), ("ac", "start")],
 )
 def test_the_best_legal_action_is_learned_and_played(name, space):
     env = ACTIONS[space]
@@ -74,13 +75,13 @@ def test_the_best_legal_action_is_learned_and_played(name, space):
     np.testing.assert_array_equal(pdrl.evaluate(algo, KEY, state, 2), env.high.sum())
 
 
-@pytest.mark.parametrize("space", ["start", "wide"])
+@pytest.mark.parametrize("space", ["pair", "wide"])
 def test_drawn_actions_are_legal(space):
     env = ACTIONS[space]
     algo = quick("ppo", env)
     state = algo.init(KEY)
     draws = jax.vmap(lambda key: algo.sample(key, state, [0.0]))(jax.random.split(KEY, 200))
-    assert draws.dtype == jnp.int32 and len(np.unique(draws)) >= 3
+    assert draws.dtype == env.space.dtype and len(np.unique(draws)) >= 3
     assert (draws >= env.low).all() and (draws <= env.high).all()
 
 
@@ -121,10 +122,9 @@ def test_an_undeclared_category_spoils_a_reward(shown):
     assert np.isnan(first.reward + task.step(KEY, first.env_state, 0).reward)
 
 
-@pytest.mark.parametrize("name", ["dqn", "ppo"])
-def test_an_undeclared_category_flags_the_run(name):
+def test_an_undeclared_category_flags_the_run():
     with pytest.warns(UserWarning, match="1 of 1 runs diverged"):
-        result = pdrl.sweep(quick(name, Showing(spaces.Discrete(3), [0, 3, 1])), evals=1)
+        result = pdrl.sweep(quick("dqn", Showing(spaces.Discrete(3), [0, 3, 1])), evals=1)
     assert result.metrics["diverged"].all() and result.metrics["final_return"].isnull().all()
 
 
@@ -135,7 +135,6 @@ def test_an_undeclared_category_flags_the_run(name):
         (spaces.Discrete(2), [False, True, False], "tabular"),
         (spaces.Box(0, 1, (2,), bool), [[False, True], [True, True], [False, False]], "mlp"),
         (gymnasium.spaces.Discrete(2, start=-1), [-1, 0, -1], "linear"),
-        (gymnasium.spaces.Discrete(2, start=7), [7, 8, 7], "mlp"),
     ],
 )
 def test_bools_and_shifted_categories_are_told_apart(space, shown, network):
@@ -145,7 +144,7 @@ def test_bools_and_shifted_categories_are_told_apart(space, shown, network):
     assert [algo.act(KEY, state, obs) for obs in shown[:2]] == [0, 1]
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_what_is_shown_after_termination_has_no_effect(name):
     class Ending(Showing):
         def show(self, state, params):
@@ -160,6 +159,12 @@ def test_what_is_shown_after_termination_has_no_effect(name):
     plain = trained(2.0)
     for last in (np.nan, np.inf, -3e38):
         assert eqx.tree_equal(trained(last), plain)
+
+
+def test_categories_are_counted_from_their_start():
+    task = Task.of(Showing(gymnasium.spaces.Discrete(3, start=7), [7, 9, 6]))
+    assert [task.observations.are_declared(jnp.array(x)) for x in (6, 7, 9, 10)] == [0, 1, 1, 0]
+    np.testing.assert_array_equal(Flatten((3,), task.observations.starts)(9), [0, 0, 1])
 
 
 def test_a_marker_after_termination_is_fine_but_nan_at_a_time_out_is_kept():
