@@ -7,6 +7,8 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -253,6 +255,13 @@ def test_with_no_locks_a_killed_sweep_says_what_to_do(number, folder, monkeypatc
         run(folder)
     marker.unlink()
     assert positions(run(folder)) == expected and not marker.exists()
+
+
+def test_with_no_locks_a_sweep_killed_on_this_host_resumes(folder, monkeypatch, expected):
+    code = "import filelock, os; x = filelock.SoftFileLock('.running'); x.acquire(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
+    monkeypatch.setattr(fcntl, "flock", fail(errno.ENOSYS))
+    assert (folder / ".running").exists() and positions(run(folder)) == expected
 
 
 def test_with_no_locks_the_folder_is_held_and_is_free_before_sigterm_acts(tmp_path, monkeypatch):
