@@ -144,7 +144,11 @@ def _parser() -> Parser:
 
     add = command("report", _report)
     add("folders", metavar="DIR", nargs="+", help="a sweep's folder; several go side by side")
-    add("--metric", metavar="NAME", help="what to report (the return, or else held_out_error)")
+    add(
+        "--metric",
+        metavar="NAME",
+        help="what to report (the return, or else estimated_value_error)",
+    )
     add("--minimise", "--minimize", action="store_true", help="lower values of it are better")
     add("--maximise", "--maximize", action="store_true", help="higher values of it are better")
     add("--out", metavar="DIR", help="where to write (each sweep's own folder)")

@@ -119,3 +119,15 @@ def test_what_needs_an_environment_is_refused():
         pdrl.make("ac", data)
     with pytest.raises(ValueError, match="n_step has no effect"):
         pdrl.make("pd-q", data, n_step=3)
+
+
+@pytest.mark.parametrize(
+    "name, respell",
+    [("rewards", np.ma.asarray), ("observations", lambda x: x[:, None]), ("actions", list)],
+)
+def test_a_masked_row_is_refused_and_an_empty_mask_is_fine(name, respell):
+    column = log(6)[name]
+    with pytest.raises(ValueError, match=f"{name} is masked at row 3"):
+        pdrl.Dataset(**log(6) | {name: respell(np.ma.array(column, mask=np.arange(6) == 3))})
+    unmasked = pdrl.Dataset(**log(6) | {name: respell(np.ma.array(column, mask=False))})
+    assert eqx.tree_equal(unmasked, pdrl.Dataset(**log(6)))

@@ -6,11 +6,9 @@ import pytest
 
 from pdrl.core.operators import draw
 from pdrl.core.returns import lambda_returns
-from pdrl.envs.observations import Observations
 from pdrl.experience import segments
 from pdrl.experience.environments import Step
 from pdrl.experience.exploration import HeldActions
-from pdrl.experience.scaling import Scaling
 from pdrl.experience.replay import Replay
 
 KEY = jax.random.key(0)
@@ -86,32 +84,3 @@ def test_a_draw_follows_its_probabilities():
     drawn = jax.vmap(draw, (0, None))(jax.random.split(KEY, 20_000), probabilities)
     assert set(np.unique(drawn)) == {1, 3}
     assert np.mean(drawn == 1) == pytest.approx(0.2, abs=0.01)
-
-
-def scaling_of(batches):
-    scaling = Scaling.start(Observations.of(batches[0][0], None), True, 1.0)
-    for batch in batches:
-        scaling = scaling.update(batch, None, 1.0, settled=False)
-    return scaling
-
-
-@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
-def test_observations_are_standardised_in_any_unit(unit):
-    data = np.random.default_rng(0).normal(3, 2, size=(20, 4, 2)).astype(np.float32) * unit
-    rows = data.reshape(-1, 2)
-    expected = (rows - rows.mean(0)) / rows.std(0)
-    np.testing.assert_allclose(scaling_of(data).obs(rows), expected, atol=1e-4)
-
-
-def test_a_constant_feature_stays_at_zero():
-    data = np.full((50, 7, 1), 0.1, np.float32)
-    assert abs(scaling_of(data).obs(data[0, 0])) < 1e-6
-
-
-def test_the_reward_unit_settles_after_warm_up():
-    scaling = scaling_of(np.zeros((1, 1, 1), np.float32))
-    factors = []
-    for reward, settled in [(0, False), (-2, False), (4, False), (20, True), (100, True)]:
-        scaling = scaling.update(jnp.zeros((1, 1)), jnp.array([reward + 0.0]), 1.0, settled)
-        factors.append(scaling.reward_factor)
-    np.testing.assert_allclose(factors, [1, 1 / 2, 1 / 4, 1 / 4, 1 / 100])

@@ -78,11 +78,11 @@ def test_users_text_stays_text(tmp_path):
 
 def test_sweeps_side_by_side_with_no_return_or_no_finished_run(result, tmp_path):
     logged = pdrl.sweep(
-        walk(), 2, {"drift": [1, 2]}, metrics={"held_out_error": POSITION["position"]}
+        walk(), 2, {"drift": [1, 2]}, metrics={"estimated_value_error": POSITION["position"]}
     )
     early = labelled(np.full((2, 2), np.nan), n=[1, 2])
     lines = table(first=result, logged=logged, early=early)
-    assert "walk on logged: final held_out_error (lower is better)" in lines
+    assert "walk on logged: final estimated_value_error (lower is better)" in lines
     assert "early: Unfinished: 0 of 4 runs have ended." in lines
     reports = {str(i): report.Report(r.metrics) for i, r in enumerate([result, logged, early])}
     assert "comparison.png" in report.write(reports, tmp_path)[tmp_path]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from pdrl.algorithms.critics import WithCritic
 from pdrl.algorithms.on_policy import ActorCriticState
 from pdrl.algorithms.value_state import in_task_units
-from pdrl.core.arguments import guarded
+from pdrl.core.arguments import guarded, side_key
 from pdrl.core.calls import call_checked
 from pdrl.core.compiling import compiled
 from pdrl.core.module import Metrics, PyTree
@@ -30,7 +30,6 @@ class ActorCritic(WithCritic):
     """
 
     actor_steps: int | None = count(None, "K: iterations in a run, in place of total_steps")
-    target_updates: int = count(1, "J: rollouts in an iteration, each followed by a critic fit")
     restart: bool = flag(True, "begin each rollout from the start distribution")
     discounted: bool = flag(False, "weight the actor's gradient by gamma ** (steps into episode)")
 
@@ -47,8 +46,7 @@ class ActorCritic(WithCritic):
     @compiled
     def step(self, key: jax.Array, state: ActorCriticState) -> tuple[ActorCriticState, Metrics]:
         self._check_state(state, training=True)
-        critic_key, actor_key = jax.random.split(key)
-        keys = jax.random.split(critic_key, (self.target_updates, 4))
+        keys, actor_key = jax.random.split(key, (self.target_updates, 2)), side_key(key)
         state, (rollouts, metrics) = jax.lax.scan(self._target_update, state, keys)
         rollout = jax.tree.map(lambda x: x[-1], rollouts)
         learner = self._actor_learner(state.primal)
@@ -60,7 +58,7 @@ class ActorCritic(WithCritic):
             jax.tree.map(jnp.mean, metrics | actor_metrics),
             state.scaling.reward_factor,
             learner,
-            self._critic_learner(state.actor, state.iteration),
+            self._critic_learner(state.actor),
         )
         state = dataclasses.replace(state, iteration=state.iteration + 1, policy=policy)
         experience, episodes = state.experience.report()
@@ -93,7 +91,8 @@ class ActorCritic(WithCritic):
         self, state: ActorCriticState, keys: jax.Array
     ) -> tuple[ActorCriticState, Any]:
         """One rollout and one fit of the critic. It also gives the rollout and the metrics."""
-        restart_key, roll_key, action_key, fit_key = keys
+        roll_key, restart_key = keys[0], side_key(keys[0])
+        action_key, fit_key = jax.random.split(keys[1])
         if self.restart:
             state = dataclasses.replace(
                 state, experience=state.experience.restart(self.task, restart_key)
@@ -105,9 +104,7 @@ class ActorCritic(WithCritic):
             noise = jax.random.normal(action_key, batch.action.shape)
             draw = batch.each(type(policy).draw)(policy, noise)
             batch = batch._replace(next_action=_critic_action(state.actor, draw))
-        critic, metrics = self._improve_critic(
-            fit_key, state.learner, state.actor, batch, state.iteration
-        )
+        critic, metrics = self._improve_critic(fit_key, state.learner, state.actor, batch)
         metrics = jax.tree.map(jnp.mean, metrics)
         return dataclasses.replace(state, learner=critic), (rollout, metrics)
 

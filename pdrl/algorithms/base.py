@@ -16,7 +16,6 @@ from pdrl.core.module import Metrics, Module, PyTree, unwrap
 from pdrl.core.settings import Configured, Real, choice, count, flag, real, setting_fields, sizes
 from pdrl.core.shapes import check_like
 from pdrl.core.versions import Versioned
-from pdrl.envs.task import Task
 from pdrl.networks.mlp import ACTIVATIONS
 
 MAX_ITERATIONS = 2**31 - 1
@@ -49,7 +48,7 @@ class Algorithm(Configured, Versioned):
     deciding_settings: ClassVar[tuple[str, ...]] = ()
 
     name: str = eqx.field(static=True)
-    task: Task
+    task: Any  # a Task, or a Dataset
     gamma: Real = real(0.99, "discount factor", high=1.0)
     total_steps: int = count(100_000, "environment steps in a run", high=math.inf)
     num_envs: int = count(1, "environments stepped together")
@@ -59,7 +58,7 @@ class Algorithm(Configured, Versioned):
     layer_norm: bool = flag(False, "standardise each hidden layer")
 
     normalise_obs: bool = flag(False, "standardise observations by running statistics")
-    normalise_rewards: bool = flag(False, "divide rewards by the size of a large one")
+    normalise_rewards: bool = flag(False, "divide rewards by a running, robust unit")
     reward_scale: Real = real(1.0, "factor on the rewards that networks see", positive=True)
 
     @classmethod

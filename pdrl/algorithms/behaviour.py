@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from pdrl.algorithms.value_state import ValueState
+from pdrl.core.arguments import side_key
 from pdrl.core.calls import call_checked
 from pdrl.core.module import Metrics, PyTree
 from pdrl.core.operators import draw
@@ -31,10 +32,10 @@ class Explorers(NamedTuple):
     def step(
         self, algo: "OffPolicy", keys: jax.Array, state: ValueState
     ) -> tuple["Explorers", Step]:
-        """One step in each, from three keys, with actions as indices and observations compact."""
-        held, index = self._choose(algo, keys[0], keys[1], state)
+        """One step in each, from two keys, with actions as indices and observations compact."""
+        held, index = self._choose(algo, keys[0], state)
         action = jax.vmap(lambda i: algo.task.env_action(i, algo.action_bins))(index)
-        environments, step = self.environments.step(algo.task, keys[2], action)
+        environments, step = self.environments.step(algo.task, keys[1], action)
         obs, next_obs = map(algo.task.observations.compact, (step.obs, step.next_obs))
         after = Explorers(environments, held.release(step.terminated | step.truncated))
         return after, step._replace(obs=obs, action=index, next_obs=next_obs)
@@ -45,9 +46,9 @@ class Explorers(NamedTuple):
         return self._replace(environments=environments), metrics
 
     def _choose(
-        self, algo: "OffPolicy", key: jax.Array, explore_key: jax.Array, state: ValueState
+        self, algo: "OffPolicy", key: jax.Array, state: ValueState
     ) -> tuple[HeldActions, jax.Array]:
-        obs, keys = self.environments.obs, jax.random.split(key, algo.num_envs)
+        obs, keys = self.environments.obs, jax.random.split(side_key(key), algo.num_envs)
 
         def fixed(key: jax.Array, obs: PyTree) -> jax.Array:
             return draw(key, call_checked("behaviour", algo.behaviour, (algo.num_actions,), obs))
@@ -58,4 +59,4 @@ class Explorers(NamedTuple):
         preferred = jax.vmap(algo.bellman_operator.act)(keys, values, obs)
         progress = jnp.minimum(state.iteration / (algo.epsilon_fraction * algo.num_iterations), 1)
         epsilon = algo.epsilon_start + progress * (algo.epsilon_end - algo.epsilon_start)
-        return self.held.explore(explore_key, preferred, algo.num_actions, epsilon, algo.max_hold)
+        return self.held.explore(key, preferred, algo.num_actions, epsilon, algo.max_hold)

@@ -56,7 +56,7 @@ def builder(name: str, env: Any, preset: str | None) -> Callable[[Mapping[str, A
     first: Any = env if isinstance(env, Dataset) else Task.of(env)
 
     def on(task: Any, given: Mapping[str, Any]) -> Algorithm:
-        chosen = presets.settings(name, task.name, task.observations.are_images, preset)
+        chosen = presets.settings(name, task.name, task.observations.are_images, preset, given)
         values = cls.adapt_preset(chosen, task, dict(given))
         return cls(name=name, task=task, **values).with_settings(given)
 

@@ -32,6 +32,7 @@ class WithCritic(OnPolicy):
     deciding_settings = ("critic_learner", "projection")
 
     critic_learner: str = choice(LEARNERS, "fitted", "the critic's update rule")
+    target_updates: int = count(1, "J: rollouts in an iteration, each followed by a critic fit")
     critic_steps: int = count(256, "L: replay steps in a target update")
     batch_size: int = count(1, "transitions in a replay step")
     critic_lr: Real | None = real(None, "the critic's step size; None: 1 / sqrt(critic_steps)")
@@ -76,13 +77,13 @@ class WithCritic(OnPolicy):
         if self.critic_learner == "saddle-point":
             dual = dataclasses.replace(self._value_network(), output_scale=0.0)
             networks.append((self.dual or dual)(dual_key))
-        return self._critic_learner(actor, jnp.zeros(())).init(*networks)
+        return self._critic_learner(actor).init(*networks)
 
     def _improve_critic(
-        self, key: jax.Array, critic: Any, actor: Any, batch: Transition, iteration: jax.Array
+        self, key: jax.Array, critic: Any, actor: Any, batch: Transition
     ) -> tuple[Any, Metrics]:
         """L replay steps on a batch with a time axis."""
-        learner = self._critic_learner(actor, iteration)
+        learner = self._critic_learner(actor)
         if isinstance(learner, FittedCritic):
             return learner.step(key, critic, batch)
         length = min(self.trace_steps, self.batch_size, len(batch.reward))
@@ -93,16 +94,19 @@ class WithCritic(OnPolicy):
 
         return jax.lax.scan(replay, critic, jax.random.split(key, (self.critic_steps, 2)))
 
-    def _critic_learner(self, actor: Any, iteration: jax.Array) -> Any:
+    def _critic_learner(self, actor: Any) -> Any:
         operator = Evaluation(actor, self.sampled)
         rate = self.critic_steps**-0.5 if self.critic_lr is None else self.critic_lr
-        rate = rate * LinearDecay(self.num_iterations, self.lr_floor)(iteration)
+        fits = self.num_iterations * self.target_updates
         if self.critic_learner == "saddle-point":
+            schedule = LinearDecay(fits * self.critic_steps, self.lr_floor)
             return SaddlePoint(
                 operator,
                 primal_lr=rate,
                 dual_lr=rate / self.lr_ratio,
                 optimizer=self.optimizer,
+                primal_schedule=schedule,
+                dual_schedule=schedule,
                 correction=self.correction,
                 dual_penalty=self.dual_penalty,
                 trace_decay=self.trace_decay,
@@ -117,6 +121,7 @@ class WithCritic(OnPolicy):
             batch_size=self.batch_size,
             optimizer=self.optimizer,
             radius=radius if self.projection else None,
+            schedule=LinearDecay(fits, self.lr_floor),
             average=self.averaging,
             fresh=None if self.warm_start else self.critic or self._value_network(),
             trace_decay=self.trace_decay,

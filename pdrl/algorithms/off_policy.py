@@ -15,15 +15,17 @@ from pdrl.algorithms.value_networks import (
     NETWORKS,
     build_network,
     check_kinds,
+    refuse_trained,
     wants_raw_observations,
 )
 from pdrl.algorithms.value_state import ValueState, in_task_units
 from pdrl.core.arguments import guarded
 from pdrl.core.compiling import compiled
 from pdrl.core.module import Metrics, PyTree, unwrap, wrap
-from pdrl.core.operators import Evaluation, Operator, Optimality, Rescaled
+from pdrl.core.operators import Evaluation, Operator, Optimality, Rescaled, masked
 from pdrl.core.schedules import LinearDecay
 from pdrl.core.settings import Real, choice, count, factory, flag, function, part, real
+from pdrl.core.transition import Transition
 from pdrl.core.trees import select
 from pdrl.experience.scaling import Scaling
 from pdrl.learners.descent import Optimizer, optimizer_setting
@@ -53,6 +55,8 @@ class OffPolicy(Algorithm):
     tree_backup: bool = flag(True, "correct those returns for the behaviour")
     trace_steps: int = count(8, "consecutive steps that stay together in a minibatch")
 
+    logged_actions_only: bool = flag(False, "never take or bootstrap from an action with no rows")
+
     action_bins: int = count(5, "values per dimension of a continuous action", low=2)
 
     epsilon_start: Real = real(1.0, "share of random actions at first", high=1.0)
@@ -79,7 +83,11 @@ class OffPolicy(Algorithm):
             kept = {n: x for n, x in values.items() if n not in COLLECTING + REPLAY_ONLY}
             if "target_period" in kept:
                 kept["target_period"] /= values.get("num_envs", 1)
-            return kept | {"total_steps": updates, "buffer_size": 0}
+            return kept | {
+                "total_steps": updates,
+                "buffer_size": 0,
+                "logged_actions_only": task.has_gaps,
+            }
         room = MAX_PRESET_BUFFER // (2 * task.observations.stored_bytes)
         size = min(
             values.get("buffer_size", cls.buffer_size), max(room, values.get("batch_size", 1))
@@ -153,8 +161,9 @@ class OffPolicy(Algorithm):
             )
 
     @compiled
-    def init(self, key: jax.Array) -> ValueState:
-        primal_key, dual_key, env_key = jax.random.split(key, 3)
+    def init(self, key: jax.Array, start: ValueState | None = None) -> ValueState:
+        agent_key, env_key = jax.random.split(key)
+        primal_key, dual_key = jax.random.split(agent_key)
         learner = self._learner(1.0)
         networks = [build_network(self, self.primal or self.network, primal_key)]
         if len(inspect.signature(learner.init).parameters) > 1:
@@ -164,6 +173,12 @@ class OffPolicy(Algorithm):
             self.normalise_obs and not any(map(wants_raw_observations, networks)),
             self.reward_scale,
         )
+        if any(scaling.moments):
+            refuse_trained("primal", self.primal)
+        if start is not None:
+            self._check_state(start, training=False)
+            networks = [getattr(start, name) for name in ("primal", "dual")[: len(networks)]]
+            scaling = jax.tree.map(jnp.copy, start.scaling)
         experience, scaling = self._source.start(env_key, scaling)
         iteration = jnp.zeros((), jnp.int32)
         state = ValueState(iteration, experience, learner.init(*map(wrap, networks)), scaling)
@@ -173,9 +188,8 @@ class OffPolicy(Algorithm):
     @compiled
     def step(self, key: jax.Array, state: ValueState) -> tuple[ValueState, Metrics]:
         self._check_state(state, training=True)
-        keys = jax.random.split(key, 3 + 2 * self.updates_per_step)
         learning = state.iteration >= self.warmup_iterations
-        new = self._source.collect(keys[:3], state)
+        new = self._source.collect(key, state)
         factor = new.scaling.reward_factor
         learner = self._learner(factor)
         learned = state.learner
@@ -185,7 +199,7 @@ class OffPolicy(Algorithm):
             learned = scale_outputs(
                 learned, state.primal, (self.task.observations.template,), growth
             )
-        learned, metrics = new.teach(keys[3:], learner, learned)
+        learned, metrics = new.teach(learner, learned)
         if self.warmup_iterations:
             # A select fuses into the update, and a cond would become one anyway under vmap.
             learned = select(learning, learned, state.learner)
@@ -203,13 +217,23 @@ class OffPolicy(Algorithm):
 
     @compiled
     def _act(self, key: jax.Array, state: ValueState, obs: PyTree) -> jax.Array:
-        index = self.bellman_operator.act(key, self._q_values(state, obs), obs)
-        return self.task.env_action(index, self.action_bins)
+        operator, values = masked(
+            self.bellman_operator, self._q_values(state, obs), obs, self._mask(obs)
+        )
+        return self.task.env_action(operator.act(key, values, obs), self.action_bins)
 
     @compiled
     def _q_values(self, state: ValueState, obs: PyTree) -> jax.Array:
         self._check_state(state, training=False)
-        return state.values(obs, self.num_actions)
+        values, mask = state.values(obs, self.num_actions), self._mask(obs)
+        return values if mask is None else jnp.where(mask, values, -jnp.inf)
+
+    def with_masks(self, raw: Transition) -> Transition:
+        """A batch with the actions that are allowed at each next observation."""
+        return raw._replace(next_mask=raw.each(self._mask)(raw.next_obs))
+
+    def _mask(self, obs: PyTree) -> jax.Array | None:
+        return self.task.logged_actions(obs) if self.logged_actions_only else None
 
     @property
     def _source(self) -> Stepwise | Rolling | Logged:

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 
 from pdrl.algorithms.base import Algorithm
 from pdrl.algorithms.policy_networks import build_policy, has_raw_inputs
-from pdrl.algorithms.value_networks import check_kinds, wants_raw_observations
+from pdrl.algorithms.value_networks import check_kinds, refuse_trained, wants_raw_observations
 from pdrl.algorithms.value_state import ValueState
 from pdrl.core.arguments import guarded
 from pdrl.core.compiling import compiled
 from pdrl.core.module import PyTree
 from pdrl.core.settings import Real, choice, count, factory, flag, real, sizes
-from pdrl.experience.scaling import Scaling
 from pdrl.experience.rollouts import Chains, Rollout, squashed
+from pdrl.experience.scaling import Scaling
 from pdrl.networks.box import Box, check_bounds
 from pdrl.networks.output_layer import scale_outputs
 
@@ -69,13 +69,17 @@ class OnPolicy(Algorithm):
 
     @compiled
     def init(self, key: jax.Array) -> ActorCriticState:
-        actor_key, critic_key, env_key = jax.random.split(key, 3)
+        agent_key, env_key = jax.random.split(key)
+        actor_key, critic_key = jax.random.split(agent_key)
         actor = build_policy(self, actor_key)
         critic = self._first_critic(critic_key, actor)
         # A user's state value comes in a wrapper, as `network`.
         networks = (getattr(critic.primal, "network", critic.primal), getattr(critic, "dual", None))
         raw = has_raw_inputs(actor) or any(map(wants_raw_observations, networks))
         normalise = self.normalise_obs and not raw
+        if normalise and not all(self.task.observations.categories):
+            refuse_trained("actor", self.actor)
+            refuse_trained("critic", self.critic)
         if self.task.num_actions is None:
             # The actor's box is the one in which the critic sees actions.
             box = Box.of(*self.task.action_bounds())

@@ -56,7 +56,8 @@ class PPO(OnPolicy):
     @compiled
     def step(self, key: jax.Array, state: ActorCriticState) -> tuple[ActorCriticState, Metrics]:
         self._check_state(state, training=True)
-        roll_key, judge_key, learn_key = jax.random.split(key, 3)
+        roll_key, update_key = jax.random.split(key)
+        judge_key, learn_key = jax.random.split(update_key)
         acting = state.scaling
         state, rollout = self._roll(roll_key, state)
         raw = rollout.steps.transition(self.gamma)

@@ -26,6 +26,7 @@ class PrimalDual(OffPolicy):
     dual_power: Real = real(0.6, "the dual's polynomial decay")
     decay_offset: Real = real(1.0, "updates before polynomial decay sets in", positive=True)
     correction: Real = real(0.0, "0 is the paper's update, 1 is gradient correction", high=1.0)
+    shift_correction: Real | None = real(None, "weight of the batch's mean TD error in the update")
     dual_penalty: Real = real(0.0, "L2 weight on the dual's output layer")
     primal_radius: Real | None = real(None, "of the ball that holds the primal", positive=True)
     dual_radius: Real | None = real(None, "of the ball that holds the dual", positive=True)
@@ -41,6 +42,7 @@ class PrimalDual(OffPolicy):
             dual_lr=self.primal_lr / self.lr_ratio if self.dual_lr is None else self.dual_lr,
             optimizer=self.optimizer,
             correction=self.correction,
+            shift_correction=self.shift_correction,
             dual_penalty=self.dual_penalty,
             primal_schedule=primal_schedule,
             dual_schedule=dual_schedule,
@@ -95,6 +97,11 @@ class PrimalDualEvaluation(PrimalDual):
 
     policy: Any = function(None, "the policy to evaluate; None is uniform")
     sampled: bool = flag(False, "draw the next action rather than average over it")
+
+    def _mask(self, obs: Any) -> jax.Array | None:
+        # A policy that is evaluated must stay what it is, so a gap in one state is not masked.
+        anywhere = self.logged_actions_only and self.policy is None and self.operator is None
+        return self.task.covered.reshape(-1, self.num_actions).any(0) if anywhere else None
 
     def _default_operator(self) -> Operator:
         actions = self.num_actions

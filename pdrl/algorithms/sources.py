@@ -16,8 +16,8 @@ from pdrl.core.transition import Transition
 from pdrl.experience import segments
 from pdrl.experience.environments import Step
 from pdrl.experience.minibatches import count_minibatches, in_pieces, learn_in_epochs
-from pdrl.experience.scaling import Scaling
 from pdrl.experience.replay import Replay
+from pdrl.experience.scaling import Scaling
 
 if TYPE_CHECKING:
     from pdrl.algorithms.off_policy import OffPolicy
@@ -29,6 +29,7 @@ COLLECTING = (
 )
 REPLAY_ONLY = ("buffer_size", "warmup_steps", "n_step")
 ROLLOUTS_ONLY = ("epochs", "trace_decay", "tree_backup", "trace_steps")
+LOGS_ONLY = {"logged_actions_only": "it belongs to logged data"}
 # The scaling tells outliers by what it has seen before, so it is shown a log in this many pieces.
 SCALING_PIECES = 128
 
@@ -36,12 +37,12 @@ SCALING_PIECES = 128
 class Collected(NamedTuple):
     """What one iteration's collecting leaves.
 
-    `teach(keys, learner, learner_state)` makes the iteration's updates, from two keys or more.
+    `teach(learner, learner_state)` makes the iteration's updates.
     """
 
     experience: Any
     scaling: Scaling
-    teach: Callable[[jax.Array, Any, Any], tuple[Any, Metrics]]
+    teach: Callable[[Any, Any], tuple[Any, Metrics]]
     metrics: Metrics
 
 
@@ -62,7 +63,9 @@ class Stepwise:
     @property
     def unused_settings(self) -> dict[str, str]:
         """The algorithm's settings that this source ignores, each with the reason."""
-        return dict.fromkeys(ROLLOUTS_ONLY, "it belongs to rollouts, so set rollout_steps")
+        return (
+            dict.fromkeys(ROLLOUTS_ONLY, "it belongs to rollouts, so set rollout_steps") | LOGS_ONLY
+        )
 
     @property
     def warmup_iterations(self) -> int:
@@ -88,11 +91,12 @@ class Stepwise:
         replay = Replay.empty(example, algo.buffer_size) if algo.buffer_size else None
         return Experience(explorers, history, replay), scaling
 
-    def collect(self, keys: jax.Array, state: ValueState) -> Collected:
-        """One iteration's experience, from three keys."""
+    def collect(self, key: jax.Array, state: ValueState) -> Collected:
+        """One iteration's experience."""
         algo = self.algo
         explorers, history, replay = state.experience
-        explorers, step = explorers.step(algo, keys, state)
+        keys = jax.random.split(key, (1 + algo.updates_per_step, 2))
+        explorers, step = explorers.step(algo, keys[0], state)
         history, newest = segments.extend(history, step)
         # Segments from before the history fills are overwritten by the first real ones.
         written = jnp.maximum(state.iteration - (algo.n_step - 1), 0)
@@ -102,7 +106,7 @@ class Stepwise:
         def recall(key: jax.Array) -> segments.Segment:
             return replay.sample(key, written + 1, algo.batch_size) if replay else newest
 
-        teach = functools.partial(_teach_from_draws, algo, scaling, recall)
+        teach = functools.partial(_teach_from_draws, algo, scaling, recall, keys[1:])
         explorers, episodes = explorers.report()
         return Collected(Experience(explorers, history, replay), scaling, teach, episodes)
 
@@ -118,7 +122,7 @@ class Rolling:
     def unused_settings(self) -> dict[str, str]:
         """The algorithm's settings that this source ignores, each with the reason."""
         reason = "it belongs to replay, and rollouts keep none; for replay set rollout_steps=None"
-        unused = dict.fromkeys((*REPLAY_ONLY, "updates_per_step"), reason)
+        unused = dict.fromkeys((*REPLAY_ONLY, "updates_per_step"), reason) | LOGS_ONLY
         if not self._gives_a_time_axis:
             unused["trace_steps"] = "this learner's minibatches hold single transitions"
         return unused
@@ -134,18 +138,19 @@ class Rolling:
         """The experience and the scaling before any step."""
         return Explorers.start(self.algo, key), scaling
 
-    def collect(self, keys: jax.Array, state: ValueState) -> Collected:
+    def collect(self, key: jax.Array, state: ValueState) -> Collected:
         """One rollout."""
         algo = self.algo
+        collect_key, update_key = jax.random.split(key)
         explorers, steps = jax.lax.scan(
             lambda explorers, keys: explorers.step(algo, keys, state),
             state.experience,
-            jax.random.split(keys[0], (algo.rollout_steps, 3)),
+            jax.random.split(collect_key, (algo.rollout_steps, 2)),
         )
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps)
         scaling = algo.observed(state.scaling, rows.obs, rows.reward)
         rollout = steps._replace(truncated=steps.truncated.at[-1].set(True)).transition(algo.gamma)
-        teach = functools.partial(self._teach, scaling, rollout)
+        teach = functools.partial(self._teach, scaling, rollout, jax.random.split(update_key))
         explorers, episodes = explorers.report()
         return Collected(explorers, scaling, teach, episodes)
 
@@ -215,10 +220,11 @@ class Logged:
 
         return None, jax.lax.scan(observe, scaling, index)[0]
 
-    def collect(self, keys: jax.Array, state: ValueState) -> Collected:
+    def collect(self, key: jax.Array, state: ValueState) -> Collected:
         """Nothing new."""
+        keys = jax.random.split(key, (self.algo.updates_per_step, 2))
         recall = functools.partial(self.algo.task.rows.sample, written=1, size=self.algo.batch_size)
-        teach = functools.partial(_teach_from_draws, self.algo, state.scaling, recall)
+        teach = functools.partial(_teach_from_draws, self.algo, state.scaling, recall, keys)
         return Collected(None, state.scaling, teach, {})
 
 
@@ -235,12 +241,12 @@ def _teach_from_draws(
         return learner.step(keys[0], state, batch)
 
     if algo.updates_per_step == 1:
-        return update(state, keys)
-    state, metrics = jax.lax.scan(update, state, keys.reshape(-1, 2, *keys.shape[1:]))
+        return update(state, keys[0])
+    state, metrics = jax.lax.scan(update, state, keys)
     return state, jax.tree.map(jnp.mean, metrics)
 
 
 def _shown(algo: "OffPolicy", scaling: Scaling, stored: Transition) -> Transition:
     """A stored batch as the networks see it."""
     obs, next_obs = map(algo.task.observations.expand, (stored.obs, stored.next_obs))
-    return scaling.transition(stored._replace(obs=obs, next_obs=next_obs))
+    return scaling.transition(algo.with_masks(stored._replace(obs=obs, next_obs=next_obs)))

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from pdrl.algorithms.layers import Layers
+from pdrl.core import programs
 from pdrl.core.settings import setting_fields
+from pdrl.learners.descent import trainable
 from pdrl.networks.cnn import KERNEL
 from pdrl.networks.encoding import Flatten, FourierFeatures
 from pdrl.networks.linear import Linear, Tabular
@@ -37,6 +39,20 @@ def build_network(algo: "OffPolicy", kind: Any, key: jax.Array, output_scale: fl
 def wants_raw_observations(network: Any) -> bool:
     """Whether normalising would break the network: tables and features are written for raw ones."""
     return isinstance(network, Linear | Tabular)
+
+
+def refuse_trained(name: str, factory: Any) -> None:
+    """Refuse a function of a key that gives stored weights, for use on normalised observations."""
+    if factory is None:
+        return
+    program = programs.trace(lambda key: trainable(factory(key)), jax.random.key(0))
+    if not program.reads[0] and any(x.size > 1 and x.dtype.kind == "f" for x in program.captured):
+        raise ValueError(
+            f"{name} ignores its key and gives weights that exist already, but the scaling of "
+            "observations that they were trained with would be left behind. For a warm start from "
+            "a pdrl run, call algo.init(key, start=state), which keeps both. For a network that "
+            "takes raw observations, set normalise_obs=False"
+        )
 
 
 def check_kinds(algo: Any) -> None:

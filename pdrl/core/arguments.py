@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,6 +39,14 @@ def guarded(function: F) -> F:
         return function(*args, **kwargs)
 
     return cast(F, call)
+
+
+def side_key(key: jax.Array) -> jax.Array:
+    """A key that is independent of all that is drawn or split from `key`.
+
+    Unlike a split, it costs nothing when it goes unused, as a greedy policy leaves it.
+    """
+    return jax.random.fold_in(key, np.uint32(2**32 - 1))
 
 
 def is_key(value: Any) -> bool:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from pdrl.core.calls import call_each
 from pdrl.core.module import PyTree
-from pdrl.core.operators import Evaluation, Operator, Rescaled, pick
+from pdrl.core.operators import Evaluation, Operator, Rescaled, masked, pick
 from pdrl.core.returns import lambda_returns
 from pdrl.core.settings import Real
 from pdrl.core.transition import Transition
@@ -45,6 +45,15 @@ def targets(
     Gradients flow into `network`. `tree_backup` follows an action only as far as the operator's
     policy would take it, which keeps the operator's fixed point whatever the behaviour.
     """
+
+    def backup(key: jax.Array, values: jax.Array, obs: PyTree, mask: Any, action: Any) -> jax.Array:
+        allowed, values = masked(operator, values, obs, mask)
+        return allowed.backup(key, values, obs, action)
+
+    def probabilities(values: jax.Array, obs: PyTree, mask: Any) -> jax.Array:
+        allowed, values = masked(operator, values, obs, mask)
+        return allowed.probabilities(values, obs)
+
     keys = jax.random.split(key, batch.reward.shape)
     shown = batch.next_obs if batch.raw_next_obs is None else batch.raw_next_obs
     if batch.continuous:
@@ -52,13 +61,13 @@ def targets(
         value = outputs(part, network, following, batch.next_obs)
     else:
         values = outputs(part, network, batch, batch.next_obs)
-        value = batch.each(operator.backup)(keys, values, shown, batch.next_action)
+        value = batch.each(backup)(keys, values, shown, batch.next_mask, batch.next_action)
     if batch.reward.ndim == 1:
         return batch.reward + batch.discount * value
     baseline = None
     if tree_backup:
         action = jnp.roll(batch.action, -1, 0)
-        policy = jax.lax.stop_gradient(batch.each(operator.probabilities)(values, shown))
+        policy = jax.lax.stop_gradient(batch.each(probabilities)(values, shown, batch.next_mask))
         trace_decay, baseline = trace_decay * pick(policy, action), pick(values, action)
     return lambda_returns(
         batch.reward, batch.discount, value, batch.truncated, trace_decay, baseline

@@ -9,6 +9,10 @@ from pdrl.core.calls import call_checked
 from pdrl.core.module import PyTree
 from pdrl.core.settings import Configured, Real, flag, function, real
 
+# Stands for the value of an action that is not allowed. Minus infinity would give NaN when it is
+# multiplied by a probability of 0.
+FORBIDDEN = -1e25
+
 
 class Operator(Configured):
     """A Bellman operator. A subclass needs only `value`.
@@ -120,6 +124,32 @@ def pick(values: jax.Array, action: jax.Array) -> jax.Array:
     size = values.shape[-1]
     chosen = jnp.sum(jnp.where(jnp.arange(size) == action[..., None], values, 0), axis=-1)
     return chosen + jnp.where((action >= 0) & (action < size), 0, jnp.nan)
+
+
+def masked(
+    operator: Operator, values: jax.Array, obs: PyTree, mask: jax.Array | None
+) -> tuple[Operator, jax.Array]:
+    """The operator and the values to use at a state where only the actions in `mask` are allowed.
+
+    A policy that is evaluated is restricted to those actions. Any other operator is shown a very
+    low value for the rest.
+    """
+    if mask is None:
+        return operator, values
+    if isinstance(operator, Rescaled):
+        inner, values = masked(operator.inner, values, obs, mask)
+        return Rescaled(inner, operator.scale), values
+    if not isinstance(operator, Evaluation):
+        return operator, jnp.where(mask, values, FORBIDDEN)
+    probabilities = restricted(operator.probabilities(values, obs), mask)
+    return Evaluation(lambda _: probabilities, operator.sampled), jnp.where(mask, values, 0)
+
+
+def restricted(probabilities: jax.Array, mask: jax.Array) -> jax.Array:
+    """A distribution given that the action is allowed. It is uniform if none has weight."""
+    kept = jnp.where(mask, probabilities, 0)
+    kept = jnp.where(kept.sum() > 0, kept, mask)
+    return kept / kept.sum()
 
 
 def draw(key: jax.Array, probabilities: jax.Array) -> jax.Array:

@@ -28,6 +28,7 @@ class Transition(NamedTuple):
             uses it in place of its own draw.
         truncated: Whether the episode was cut here. Returns along a time axis stop at a cut.
         raw_next_obs: What a target policy is shown, if `next_obs` was normalised for the networks.
+        next_mask: A flag for each discrete action: whether it is allowed at `next_obs`.
     """
 
     obs: PyTree
@@ -38,6 +39,7 @@ class Transition(NamedTuple):
     next_action: jax.Array | None = None
     truncated: jax.Array | None = None
     raw_next_obs: PyTree = None
+    next_mask: jax.Array | None = None
 
     @property
     def continuous(self) -> bool:

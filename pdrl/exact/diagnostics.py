@@ -12,6 +12,7 @@ from pdrl.core.module import Metrics
 from pdrl.core.projection import norm
 from pdrl.envs.markov import sampling_distribution
 from pdrl.envs.mdp import FiniteMDP, Griddable, as_mdp, as_table
+from pdrl.exact import logged
 from pdrl.exact.errors import (
     bellman_residual,
     largest_share,
@@ -32,9 +33,26 @@ def for_sweep(algo: Any, state: Any) -> Metrics:
     It is empty if the environment has no exact answers. Means are weighted by where the data of
     `algo.behaviour` fall, or those of a uniform policy if there is no fixed behaviour.
     """
+    if not algo.task.interactive:
+        return {"estimated_value_error": _error_on_log(algo, state)}
     if not isinstance(getattr(algo.task, "params", None), FiniteMDP | Griddable):
         return {}
     return _figures(algo, state.without_experience())
+
+
+@compiled
+def _error_on_log(algo: Any, state: Any) -> jax.Array:
+    def rows(index: jax.Array) -> Any:
+        return algo.with_masks(algo.task.rows.items(index).transition(algo.gamma))
+
+    features = logged.fixed_features(algo.task.observations, algo.num_actions)
+    return logged.estimated_value_error(
+        rows,
+        algo.task.size,
+        lambda obs: state.values(obs, algo.num_actions),
+        algo.bellman_operator,
+        lambda obs: features(state.scaling.obs(obs)),
+    )
 
 
 @compiled

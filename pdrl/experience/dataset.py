@@ -34,8 +34,10 @@ class Dataset(Module):
     """
 
     rows: Replay
+    covered: jax.Array  # which actions have rows: in each state if states are named, else anywhere
     observations: Observations = eqx.field(static=True)
     num_actions: int = eqx.field(static=True)
+    has_gaps: bool = eqx.field(static=True)  # whether any entry of `covered` is False
 
     name: ClassVar[None] = None
     label: ClassVar[str] = "logged data"
@@ -75,6 +77,8 @@ class Dataset(Module):
         fields = (obs, action, reward[:, None].astype(float), horizon, next_obs)
         rows = Segment(*jax.tree.map(jnp.asarray, fields))
         self.rows = Replay.holding(rows)
+        covered = _covered(obs, action, num_states, self.num_actions)
+        self.covered, self.has_gaps = jnp.asarray(covered), not covered.all()
         first = jax.tree.map(lambda x: x[0], rows.obs)
         self.observations = Observations.of(first, num_states and _States(num_states))
 
@@ -90,11 +94,27 @@ class Dataset(Module):
     def check_bins(self, bins: int) -> None:
         """Logged actions are discrete already."""
 
+    def logged_actions(self, obs: PyTree) -> jax.Array:
+        """Which actions the log can tell the values of, at one observation."""
+        return self.covered if self.covered.ndim == 1 else self.covered[jnp.reshape(obs, ())]
+
     def check_policy(self, name: str, policy: Any, num_actions: int) -> None:
-        """Refuse a policy that does not give probabilities at the first observation."""
+        """Refuse a policy that does not give probabilities, or takes an action with no rows."""
         with jax.ensure_compile_time_eval():
             obs = jax.tree.map(lambda x: x[0], self.rows.items(slice(1)).obs)
             check_probabilities(name, policy, obs, num_actions)
+            missing = ~self.covered.reshape(-1, num_actions).any(0)
+            if isinstance(missing, jax.core.Tracer) or not missing.any():
+                return
+            rows = self.rows.items()
+            taken = jax.vmap(lambda obs: jnp.asarray(policy(obs)))(rows.next_obs) > 0
+            wrong = taken & missing & (rows.horizon > 0)[:, None]
+        if not isinstance(wrong, jax.core.Tracer) and np.any(wrong):
+            row, action = np.argwhere(wrong)[0]
+            raise ValueError(
+                f"{name} may take action {action} after row {row}, and the log has no row with "
+                "that action, so its value cannot be learned"
+            )
 
     def env_action(self, index: jax.Array, bins: int) -> jax.Array:
         """Actions are their own indices."""
@@ -107,6 +127,7 @@ class _States(eqx.Module):
 
 def _numbers(name: str, given: Any, size: int | None = None) -> np.ndarray:
     """`given` as an array of finite numbers with `size` rows."""
+    _refuse_masked(name, given)
     try:
         array = np.asarray(given)
     except ValueError:
@@ -129,6 +150,25 @@ def _numbers(name: str, given: Any, size: int | None = None) -> np.ndarray:
     limit = np.finfo(jax.dtypes.canonicalize_dtype(float)).max
     _refuse(name, array, ~(np.abs(array) <= limit), "must be finite")
     return array
+
+
+def _refuse_masked(name: str, given: Any) -> None:
+    """Converting a masked array, or a list of them, would use the values that its mask hides."""
+    if isinstance(given, list | tuple):
+        rows = [row for row, x in enumerate(given) if np.ma.is_masked(x)]
+    else:
+        rows = np.argwhere(np.ma.getmask(given))[:1, :1].ravel().tolist()
+    if rows:
+        raise ValueError(f"{name} is masked at row {rows[0]}; drop such rows or fill them in")
+
+
+def _covered(obs: PyTree, action: np.ndarray, num_states: int | None, actions: int) -> np.ndarray:
+    anywhere = np.bincount(action, minlength=actions) > 0
+    if num_states is None:
+        return anywhere
+    table = np.zeros((num_states, actions), bool)
+    table[obs, action] = True
+    return np.where(table.any(1, keepdims=True), table, anywhere)
 
 
 def _as_floats(name: str, array: np.ndarray, row: int) -> np.ndarray:

@@ -71,8 +71,8 @@ class Chains(Module):
                 of each step is standard normal whatever this is.
         """
 
-        def advance(chains: Chains, inputs: tuple[jax.Array, jax.Array]) -> tuple[Chains, Rollout]:
-            env_key, innovation = inputs
+        def advance(chains: Chains, keys: jax.Array) -> tuple[Chains, Rollout]:
+            env_key, innovation = keys[1], jax.random.normal(keys[0], chains.noise.shape)
             kept = jax.vmap(lambda age, x: jnp.where(age > 0, correlation, jnp.zeros_like(x)))(
                 chains.age, innovation
             )
@@ -83,9 +83,7 @@ class Chains(Module):
             age = jnp.where(step.terminated | step.truncated, 0, chains.age + 1)
             return Chains(environments, age, noise), Rollout(step._replace(action=draw), chains.age)
 
-        env_key, noise_key = jax.random.split(key)
-        innovations = jax.random.normal(noise_key, (length, *self.noise.shape))
-        return jax.lax.scan(advance, self, (jax.random.split(env_key, length), innovations))
+        return jax.lax.scan(advance, self, jax.random.split(key, (length, 2)))
 
 
 def squashed(task: Task, draw: jax.Array) -> jax.Array:

@@ -1,28 +1,24 @@
 """An experiment as JSON: enough to tell it from any other, and to build it again."""
 
-import contextlib
-import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
-import optax
 from jax.extend import core
 
 from pdrl.algorithms.base import Algorithm
 from pdrl.algorithms.catalogue import ALGORITHMS
-from pdrl.algorithms.effects import compute_alike
 from pdrl.core.module import unwrap
 from pdrl.core.settings import setting_fields
-from pdrl.envs.registry import derivations
 from pdrl.envs.task import Task
 from pdrl.experiments import labels, runner
 from pdrl.experiments.arrays import digest
-from pdrl.experiments.experiment import Experiment
+from pdrl.experiments.experiment import Experiment, named
+from pdrl.learners.descent import OPTIMIZERS
 
 Json = Any
 MAX_LISTED = 64  # Larger arrays are recorded by their hash.
@@ -80,13 +76,18 @@ def difference(old: Json, new: Json, name: str = "") -> str | None:
     return next(filter(None, found), None)
 
 
-def rebuild(stored: Json, algo: Any = None, grid: Any = None, points: Any = None) -> Experiment:
-    """The algorithms of a stored experiment. The arguments bring what JSON cannot hold."""
-    if algo is None:
-        algo = {entry["label"]: _rebuilt(entry) for entry in stored["algorithms"]}
+def rebuild(stored: Json, algo: Any, grid: Any, points: Any, same_version: bool) -> Experiment:
+    """The algorithms of a stored experiment. The arguments bring what JSON cannot hold.
+
+    Presets change between versions, so then the same call of `make` gives other settings, and
+    `algo` brings only its code.
+    """
+    entries = stored["algorithms"]
+    given = [None] * len(entries) if algo is None else list(named(algo).values())
+    fits = [x and x.name for x in given] == [entry["name"] for entry in entries]
+    if algo is None or (fits and not same_version):
+        algo = {entry["label"]: _rebuilt(entry, x) for entry, x in zip(entries, given, strict=True)}
         algo = algo if "algorithm" in stored["axes"] else algo.popitem()[1]
-    else:
-        algo = _as_stored(stored["algorithms"], algo)
     if grid is None:
         grid = {
             name: {item["label"]: _plain(name, item["value"], "grid") for item in axis}
@@ -109,44 +110,29 @@ def _algorithm(label: str, algo: Algorithm) -> Json:
         "name": algo.name,
         "env": algo.task.name or {"code": algo.task.label},
         "settings": {name: _value(value) for name, value in settings.items()},
-        "env_arrays": digest(jax.tree.leaves(algo.task)),
+        "env_arrays": digest(
+            jax.tree.leaves(algo.task if algo.task.interactive else algo.task.rows)
+        ),
     }
 
 
-def _rebuilt(entry: Json) -> Algorithm:
-    task = Task.of(_plain("environment", entry["env"], "algo"))
+def _rebuilt(entry: Json, given: Algorithm | None = None) -> Algorithm:
+    """The algorithm with the stored settings, and with the code that `given` holds."""
+    task: Any = given.task if given else Task.of(_plain("environment", entry["env"], "algo"))
     cls, settings = ALGORITHMS[entry["name"]].cls, entry["settings"]
     parameters = {
         name: value
         for name, default in task.parameters.items()
         if not isinstance(value := settings.get(f"env.{name}", {}), dict)
-        and (eqx.is_array(default) or value != _value(default))
+        and value != _value(default)
     }
-    own = {n: _plain(n, x, "algo") for n, x in settings.items() if n in setting_fields(cls)}
-    return cls(name=entry["name"], task=task.with_stored_parameters(**parameters), **own)
-
-
-def _as_stored(entries: list[Json], algo: Any) -> Any:
-    """The user's algorithms, with the stored values that `make` now refuses or works out."""
-    if isinstance(algo, Mapping):
-        return dict(zip(algo, _as_stored(entries, list(algo.values())), strict=True))
-    if isinstance(algo, list | tuple):
-        return [_as_stored(entries[i:], item) for i, item in enumerate(algo)]
-    if not isinstance(algo, Algorithm) or not entries:
-        return algo
-    now = _algorithm("", algo)["settings"]
-    derived = {f"env.{name}" for name in derivations(getattr(algo.task, "params", None))}
-    for name, value in entries[0]["settings"].items():
-        if now.get(name, value) == value or isinstance(value, dict):
-            continue
-        if name in derived:
-            task = algo.task.with_stored_parameters(**{name.removeprefix("env."): value})
-            algo = dataclasses.replace(algo, task=task)
-            continue
-        with contextlib.suppress(TypeError, ValueError):  # `rebuild` names what still differs.
-            restored = algo.with_settings({name: value})
-            algo = restored if compute_alike(algo, restored) else algo
-    return algo
+    own = {
+        name: getattr(given, name) if given and isinstance(x, dict) else _plain(name, x, "algo")
+        for name, x in settings.items()
+        if name in setting_fields(cls)
+    }
+    task = task.with_stored_parameters(**parameters) if parameters else task
+    return cls(name=entry["name"], task=task, version=given.version if given else None, **own)
 
 
 def _plain(name: str, value: Json, argument: str) -> Json:
@@ -163,7 +149,7 @@ def _value(value: Any) -> Json:
     name = labels.code_name(value)
     if value is None or isinstance(value, str):
         return value
-    if getattr(optax, name, None) is value:
+    if OPTIMIZERS.get(name) is value:
         return name
     if isinstance(value, tuple | list) and labels.is_plain(value):
         return [_value(item) for item in value]

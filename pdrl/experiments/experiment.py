@@ -62,7 +62,7 @@ class Experiment:
         self.seeds = _seeds(seeds)
         self.evals = as_count("evals", evals)
         self.episodes = _episodes(episodes)
-        self.bases = _named(algo)
+        self.bases = named(algo)
         self.compares = not isinstance(algo, Algorithm)
         self.grid = _grid(grid)
         self.points = _points(points)
@@ -161,7 +161,8 @@ def _episodes(episodes: Any) -> tuple[int, int]:
     return as_count("episodes", pair[0]), as_count("episodes", pair[1])
 
 
-def _named(algo: Any) -> dict[str, Algorithm]:
+def named(algo: Any) -> dict[str, Algorithm]:
+    """One or several algorithms, by the labels that a sweep gives them."""
     listed = list(algo.values()) if isinstance(algo, Mapping) else algo
     listed = listed if isinstance(listed, list | tuple) else [algo]
     if not listed or not all(isinstance(item, Algorithm) for item in listed):

@@ -14,7 +14,16 @@ import xarray as xr
 from pdrl.algorithms.base import Algorithm
 from pdrl.core.module import Module, PyTree
 from pdrl.core.settings import unknown
-from pdrl.experiments import arrays, description, folder, labels, manifest, statistics, storage
+from pdrl.experiments import (
+    arrays,
+    description,
+    folder,
+    labels,
+    manifest,
+    migration,
+    statistics,
+    storage,
+)
 from pdrl.experiments.arrays import Arrays
 from pdrl.experiments.experiment import Algorithms, Grid, Points
 from pdrl.experiments.finished_runs import FinishedRuns
@@ -45,9 +54,9 @@ class Result:
     """A sweep's labelled metrics, their statistics and plots, and each run's final state.
 
     Methods that take `**where` select by the labels of the axes, as in `primal_lr=1e-3, seed=3`.
-    A `metric` of None is the return, or on logged data `held_out_error`. `minimise` says whether
-    lower is better, which is known for pdrl's own returns and errors. Any other metric needs it
-    wherever runs are ranked, and wherever one has failed.
+    A `metric` of None is the return, or on logged data `estimated_value_error`. `minimise`
+    says whether lower is better, which is known for pdrl's own returns and errors. Any other metric
+    needs it wherever runs are ranked, and wherever one has failed.
 
     Attributes:
         metrics: An `xarray.Dataset` over the sweep's axes, "seed" and "step".
@@ -225,8 +234,8 @@ def load(
     written = manifest.read(path)
     if not (path / storage.METRICS).exists():
         raise ValueError(f"{path} has no {storage.METRICS} yet; run its sweep to write one")
-    stored = written["experiment"]
-    rebuilt = functools.cache(lambda: description.rebuild(stored, algo, grid, points))
+    stored, current = written["experiment"], manifest.is_current(written)
+    rebuilt = functools.cache(lambda: description.rebuild(stored, algo, grid, points, current))
 
     @functools.cache
     def algorithm_at(point: int) -> Algorithm:
@@ -235,14 +244,19 @@ def load(
         found = rebuilt().algos[point]
         acting = next(group["acting"] for group in stored["programs"] if point in group["points"])
         # Other versions of the libraries trace other programs, so then a change shows nothing.
-        if manifest.is_current(written) and description.acting_program(found) != acting:
+        if current and description.acting_program(found) != acting:
             warnings.warn(f"the network or policy is not the one that {path} used", stacklevel=2)
         return found
 
     metrics = storage.read_metrics(path / storage.METRICS)
     # After the metrics, so that every run they call finished is found even if the sweep is running.
     finished = FinishedRuns(path, written["pdrl_format"], metrics)
-    return Result(metrics, algorithm_at, finished.state)
+
+    def state_of(run: int) -> Arrays:
+        observations = algorithm_at(run // len(stored["seeds"])).task.observations
+        return migration.upgraded(finished.state(run), written["pdrl_format"], observations)
+
+    return Result(metrics, algorithm_at, state_of)
 
 
 def _plots() -> Any:

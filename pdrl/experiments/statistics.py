@@ -18,11 +18,11 @@ from pdrl.experiments import labels
 RESAMPLES = 2000
 # The default metric is the first of these that a sweep has. `bellman_residual` is not among them,
 # because it is least when the dual has learned nothing.
-HEADLINES = ("return", "held_out_error")
+HEADLINES = ("return", "estimated_value_error")
 # The metrics of pdrl's own that have a better direction. Of any other, the user is asked.
 RETURNS = ("return", "train_return")
 ERRORS = (
-    *("held_out_error", "td_error", "bellman_residual", "tracking_error", "optimality_gap"),
+    *("estimated_value_error", "td_error", "bellman_residual", "tracking_error", "optimality_gap"),
     *("value_error", "relative_error", "dual_error", "exact_residual", "projected_residual"),
     "exact_residual_grad_norm",
 )

@@ -17,6 +17,35 @@ from pdrl.core.shapes import check_like
 from pdrl.core.trees import strongly_typed
 
 Optimizer = Callable[[Real], optax.GradientTransformation]
+OPTAX_NAMES = (
+    *("adabelief", "adadelta", "adafactor", "adagrad", "adam", "adamax", "adamaxw", "adamw"),
+    *("adan", "amsgrad", "fromage", "lamb", "lars", "lbfgs", "lion", "nadam", "nadamw"),
+    *("noisy_sgd", "novograd", "optimistic_adam", "optimistic_adam_v2", "polyak_sgd", "radam"),
+    *(
+        "optimistic_gradient_descent",
+        "rmsprop",
+        "rprop",
+        "sgd",
+        "sign_sgd",
+        "signum",
+        "sm3",
+        "yogi",
+    ),
+)
+
+
+def slow_rmsprop(rate: Real) -> optax.GradientTransformation:
+    """RMSProp that averages squared gradients over 1,000 steps, which is Adam without momentum.
+
+    Plain RMSProp averages over 10, so it shrinks a rare large gradient as clipping would, and the
+    values then miss much of a rare large reward.
+    """
+    return optax.rmsprop(rate, decay=0.999, eps_in_sqrt=False, bias_correction=True)
+
+
+OPTIMIZERS: dict[str, Optimizer] = {"slow_rmsprop": slow_rmsprop} | {
+    name: getattr(optax, name) for name in OPTAX_NAMES if hasattr(optax, name)
+}
 
 
 def optimizer_setting(default: Optimizer | str, doc: str = "") -> Any:
@@ -98,10 +127,9 @@ def _starts_from_rate(optimizer: Optimizer) -> bool:
 
 def _as_optimizer(name: str, value: Any) -> Optimizer:
     if isinstance(value, str):
-        known = {n: f for n, f in vars(optax).items() if "alias" in getattr(f, "__module__", "")}
-        if value.lower() not in known:
-            raise ValueError(unknown(name, value, known))
-        value = known[value.lower()]
+        if value.lower() not in OPTIMIZERS:
+            raise ValueError(unknown(name, value, OPTIMIZERS))
+        value = OPTIMIZERS[value.lower()]
     if not callable(value):
         raise TypeError(
             f"{name} must be a function of the rate, such as optax.adam or "

@@ -1,5 +1,6 @@
 """Fitted policy evaluation: the critic of the last-iterate actor-critic."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -13,10 +14,10 @@ from pdrl.core.compiling import compiled
 from pdrl.core.module import Metrics, Module, PyTree
 from pdrl.core.operators import Operator
 from pdrl.core.projection import project
-from pdrl.core.settings import Configured, Real, count, factory, flag, part, real
+from pdrl.core.settings import Configured, Real, count, factory, flag, function, part, real
 from pdrl.core.shapes import check_like
 from pdrl.core.transition import Transition, checked
-from pdrl.learners.descent import Optimizer, descend, optimizer_setting, start, trainable
+from pdrl.learners.descent import Optimizer, descend, optimizer_setting, scheduled, start, trainable
 from pdrl.learners.td import regression_gradient
 from pdrl.networks.mlp import Dense
 
@@ -27,6 +28,7 @@ class FittedCriticState(Module):
     primal: Any
     initial: PyTree
     primal_optimizer: optax.OptState
+    count: jax.Array  # the target updates so far
 
 
 class FittedCritic(Configured):
@@ -44,6 +46,7 @@ class FittedCritic(Configured):
         fresh: A function from a key to the network that each target update starts from. None
             starts from the current network.
         trace_decay: Lambda, for batches with a time axis.
+        schedule: Maps the count of target updates to a factor on the step size.
     """
 
     operator: Operator = part(("backup",))
@@ -56,6 +59,7 @@ class FittedCritic(Configured):
     average: bool = flag(True)
     fresh: Any = factory()
     trace_decay: Real = real(0.0, high=1.0)
+    schedule: Any = function(None)
 
     metric_units: ClassVar[dict[str, int]] = {"q_value": 1, "td_error": 2}
 
@@ -67,7 +71,8 @@ class FittedCritic(Configured):
     def init(self, primal: Any) -> FittedCriticState:
         """The first state, from `q(obs)` with a value per action, or from `q(obs, action)`."""
         primal, optimizer_state = start("critic", self.optimizer, self.rate, primal)
-        return FittedCriticState(primal, jax.tree.map(jnp.copy, trainable(primal)), optimizer_state)
+        initial = jax.tree.map(jnp.copy, trainable(primal))
+        return FittedCriticState(primal, initial, optimizer_state, jnp.zeros((), jnp.int32))
 
     @compiled
     def step(
@@ -106,12 +111,11 @@ class FittedCritic(Configured):
         (state, total), metrics = jax.lax.scan(replay, (state, total), indices)
         if self.average:
             mean = tree_utils.tree_add_scale(begin, 1 / self.steps, total)
-            primal = eqx.combine(mean, state.primal)
-            state = FittedCriticState(primal, state.initial, state.primal_optimizer)
-        return state, metrics
+            state = dataclasses.replace(state, primal=eqx.combine(mean, state.primal))
+        return dataclasses.replace(state, count=optax.safe_increment(state.count)), metrics
 
     def _restarted(self, key: jax.Array, state: FittedCriticState) -> FittedCriticState:
-        fresh = self.init(self.fresh(key))
+        fresh = dataclasses.replace(self.init(self.fresh(key)), count=state.count)
         check_like("the fresh critic", fresh.primal, state.primal)
         # Two builds of a network may hold different lambdas, so only the arrays are taken.
         return jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(fresh))
@@ -120,12 +124,13 @@ class FittedCritic(Configured):
         self, state: FittedCriticState, rows: Transition
     ) -> tuple[FittedCriticState, Metrics]:
         gradient, metrics = regression_gradient("critic", state.primal, rows, rows.reward)
+        rate = scheduled(self.rate, self.schedule, state.count)
         primal, optimizer_state = descend(
-            "critic", self.optimizer, self.rate, state.primal, gradient, state.primal_optimizer
+            "critic", self.optimizer, rate, state.primal, gradient, state.primal_optimizer
         )
         if self.radius is not None:
             primal = eqx.combine(_confined(trainable(primal), state.initial, self.radius), primal)
-        return FittedCriticState(primal, state.initial, optimizer_state), metrics
+        return FittedCriticState(primal, state.initial, optimizer_state, state.count), metrics
 
 
 def _confined(weights: PyTree, centre: PyTree, radius: Real) -> PyTree:

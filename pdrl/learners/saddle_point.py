@@ -66,6 +66,9 @@ class SaddlePoint(Configured):
         tree_backup: Correct the lambda-return for a behaviour that is not the operator's policy.
         oracle: Gives mu in place of a learned dual, as in the paper's equation (4.5). It maps an
             `OracleQuery` to one residual for each transition.
+        shift_correction: Adds this times mean(delta) * mean(grad Q) to the primal's direction. The
+            plain update removes an error common to all values at a rate of (1 - gamma)^2, and this
+            term at a rate of 1 - gamma. It is 0 at the Bellman equation's solution.
     """
 
     operator: Operator = part(("backup",))
@@ -81,6 +84,7 @@ class SaddlePoint(Configured):
     trace_decay: Real = real(0.0, high=1.0)
     tree_backup: bool = flag(False)
     oracle: Any = function(None)
+    shift_correction: Real | None = real(None)
 
     # The power of the reward's unit in each metric, with which algorithms undo reward scaling.
     metric_units: ClassVar[dict[str, int]] = {
@@ -167,7 +171,10 @@ class SaddlePoint(Configured):
         if self.oracle is not None:
             mu = oracles.ask(self.oracle, oracle_key, self.operator, primal, batch, q - target)
         error = stop_gradient(q - target) - mu
-        primal_term = stop_gradient(mu + self.correction * error) * q - stop_gradient(mu) * target
+        along_q = mu + self.correction * error
+        if self.shift_correction is not None:
+            along_q += self.shift_correction * jnp.mean(q - target)
+        primal_term = stop_gradient(along_q) * q - stop_gradient(mu) * target
         penalty = self.dual_penalty * squared_norm(_output_layer(dual))
         metrics = {
             "q_value": q.mean(),

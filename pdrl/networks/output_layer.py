@@ -20,7 +20,7 @@ def scale_outputs(tree: PyTree, network: Any, inputs: tuple[PyTree, ...], factor
     In a learner's state that is the network itself, its target network, and whatever averages
     its optimiser keeps. A network whose last step is not linear is left as it is.
     """
-    structure = jax.tree.structure(network)
+    structure: Any = jax.tree.structure(network)
     shapes, whole = jax.tree.flatten(jax.tree.map(_shape, (network, inputs)))
     layer = _output_layer(whole, tuple(shapes))
 

@@ -68,11 +68,11 @@ def test_the_direction_is_not_asked_for_where_it_changes_nothing():
     assert labelled([1, 3]).summary("cost")["mean"] == -2
 
 
-def test_held_out_error_is_the_default_where_there_is_no_return():
+def test_estimated_value_error_is_the_default_where_there_is_no_return():
     result = labelled([[1, 1], [2, 2], [3, 3]], lr=[1, 2, 3])
-    logged = renamed(result, **{"return": "held_out_error", "cost": "bellman_residual"})
-    assert logged.best().settings == {"lr": 1} and logged.scores().name == "held_out_error"
-    assert renamed(result, cost="held_out_error").scores().name == "return"
+    logged = renamed(result, **{"return": "estimated_value_error", "cost": "bellman_residual"})
+    assert logged.best().settings == {"lr": 1} and logged.scores().name == "estimated_value_error"
+    assert renamed(result, cost="estimated_value_error").scores().name == "return"
 
 
 def test_logged_data_in_format_1_has_no_default_metric(command, tmp_path):

@@ -1,24 +1,30 @@
 """Presets, which are data: the TOML files in this folder.
 
 Each `[[preset]]` table gives settings to the `algorithms` that it lists, under one `name`, and
-only on its `tasks` if it lists any, or with `images = true` only on tasks that show images. Later
-tables win. "tuned" and "rollouts" start from "general".
+only on its `tasks` if it lists any, or with `images = true` only on tasks that show images. With
+`given`, it applies only if the user gives `make` those very settings. Later tables win.
+"tuned" and "rollouts" start from "general".
 """
 
 import functools
+import numbers
 import tomllib
+from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
 from pdrl.core.settings import unknown
 
-SELECTORS = ("name", "algorithms", "tasks", "images")
+SELECTORS = ("name", "algorithms", "tasks", "images", "given")
 
 
-def settings(algorithm: str, task: str | None, images: bool, preset: str | None) -> dict[str, Any]:
+def settings(
+    algorithm: str, task: str | None, images: bool, preset: str | None, given: Mapping[str, Any]
+) -> dict[str, Any]:
     """The settings of one preset. None stands for "tuned" if there is one, or else "general"."""
     tables = [t for t in _tables(algorithm) if task in t.get("tasks", [task])]
     tables = [t for t in tables if images or not t.get("images")]
+    tables = [t for t in tables if all(_is(given.get(n), x) for n, x in t.get("given", {}).items())]
     available = dict.fromkeys(table["name"] for table in tables)
     if preset == "tuned" and preset not in available:
         raise ValueError(f"preset 'tuned' does not exist for {algorithm} here; use 'general'")
@@ -44,6 +50,10 @@ def tuned_tasks(algorithm: str) -> list[str]:
     """The tasks on which an algorithm has tuned settings."""
     tuned = [table for table in _tables(algorithm) if table["name"] == "tuned"]
     return list(dict.fromkeys(task for table in tuned for task in table["tasks"]))
+
+
+def _is(value: Any, number: float) -> bool:
+    return isinstance(value, numbers.Real) and value == number
 
 
 @functools.cache
