@@ -61,8 +61,8 @@ def _advance(algo, key, state, iterations):
     return jax.lax.fori_loop(0, iterations, body, state)
 
 
-def train(algo, iterations=None, seed=0, state=None):
+def train(algo, iterations=None, seed=0):
     """The state after some iterations. Algorithms that differ only in leaves share a compile."""
     init_key, key = jax.random.split(jax.random.key(seed))
     count = algo.num_iterations if iterations is None else iterations
-    return _advance(algo, key, algo.init(init_key) if state is None else state, count)
+    return _advance(algo, key, algo.init(init_key), count)

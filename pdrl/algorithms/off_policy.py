@@ -241,13 +241,13 @@ class OffPolicy(Algorithm):
             return Logged(self)
         return Rolling(self) if self.rollout_steps else Stepwise(self)
 
-    def observed(self, scaling: Scaling, stored_obs: PyTree, rewards: jax.Array) -> Scaling:
+    def observed(self, scaling: Scaling, batch: Transition) -> Scaling:
         """The scaling once it has taken in a batch."""
-        obs = self.task.observations.expand(stored_obs)
+        obs = self.task.observations.expand(batch.obs)
         # An operator may add a bonus to every reward, as the soft one does for entropy.
         first = jax.tree.map(lambda x: x[0], obs)
         bonus = self.bellman_operator.value(jnp.zeros(self.num_actions), first)
-        seen = rewards if self.normalise_rewards else None
+        seen = batch if self.normalise_rewards else None
         return scaling.update(obs, seen, self.reward_scale, jnp.abs(bonus))
 
     def _dual(self, key: jax.Array, primal: Any) -> Any:

@@ -127,7 +127,7 @@ class OnPolicy(Algorithm):
         )
         scaling = state.scaling.update(
             rollout.steps.obs,
-            rollout.steps.reward if self.normalise_rewards else None,
+            rollout.steps.transition(self.gamma) if self.normalise_rewards else None,
             self.reward_scale,
         )
         critic = state.learner

@@ -101,7 +101,7 @@ class Stepwise:
         # Segments from before the history fills are overwritten by the first real ones.
         written = jnp.maximum(state.iteration - (algo.n_step - 1), 0)
         replay = replay and replay.write(written, newest)
-        scaling = algo.observed(state.scaling, step.obs, step.reward)
+        scaling = algo.observed(state.scaling, step.transition(algo.gamma))
 
         def recall(key: jax.Array) -> segments.Segment:
             return replay.sample(key, written + 1, algo.batch_size) if replay else newest
@@ -148,7 +148,7 @@ class Rolling:
             jax.random.split(collect_key, (algo.rollout_steps, 2)),
         )
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps)
-        scaling = algo.observed(state.scaling, rows.obs, rows.reward)
+        scaling = algo.observed(state.scaling, rows.transition(algo.gamma))
         rollout = steps._replace(truncated=steps.truncated.at[-1].set(True)).transition(algo.gamma)
         teach = functools.partial(self._teach, scaling, rollout, jax.random.split(update_key))
         explorers, episodes = explorers.report()
@@ -216,7 +216,7 @@ class Logged:
 
         def observe(scaling: Scaling, index: jax.Array) -> tuple[Scaling, None]:
             rows = data.rows.items(index)
-            return self.algo.observed(scaling, rows.obs, rows.rewards), None
+            return self.algo.observed(scaling, rows.transition(self.algo.gamma)), None
 
         return None, jax.lax.scan(observe, scaling, index)[0]
 

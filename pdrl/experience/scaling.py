@@ -16,29 +16,42 @@ LINEAR_RANGE = 4.0
 # The unit of reward is at most this many times the mean size of a reward, so that a rare large
 # reward does not make all the others too small to learn from.
 UNIT_CEILING = 6.0
+# A typical value is at most this many units, since a network takes too long to reach a larger one.
+LARGEST_VALUE = 200.0
 # The unit changes only by this factor or more. It therefore stops changing once the statistics
 # settle, which the convergence theorem needs.
 UNIT_SLACK = 1.25
 
 
 class RewardSizes(Module):
-    """The `largest` and the `mean` size of the rewards that were not 0, and their `count`."""
+    """Running statistics of the sizes of rewards.
+
+    Attributes:
+        largest: The largest size.
+        mean: The mean size of the rewards that were not 0.
+        count: Their number.
+        horizons: The sum of 1 - discount over all steps, which is how many horizons they make.
+    """
 
     largest: jax.Array
     mean: jax.Array
     count: jax.Array
+    horizons: jax.Array
 
-    def update(self, rewards: jax.Array) -> "RewardSizes":
+    def update(self, batch: Transition) -> "RewardSizes":
         """Take in a batch."""
-        sizes = jnp.abs(rewards)
+        sizes = jnp.abs(batch.reward)
         count = self.count + jnp.count_nonzero(sizes)
         mean = self.mean + jnp.sum(sizes - self.mean, where=sizes > 0) / jnp.maximum(count, 1)
-        return RewardSizes(jnp.maximum(self.largest, sizes.max()), mean, count)
+        horizons = self.horizons + jnp.sum(1 - batch.discount)
+        return RewardSizes(jnp.maximum(self.largest, sizes.max()), mean, count, horizons)
 
     @property
     def unit(self) -> jax.Array:
-        """The size of a large reward that is not a rare one."""
-        return jnp.minimum(self.largest, UNIT_CEILING * self.mean)
+        """The size of a large reward that is not a rare one, or more if the horizon is long."""
+        reward = jnp.minimum(self.largest, UNIT_CEILING * self.mean)
+        value = self.mean * (self.count / jnp.maximum(self.horizons, 1))
+        return jnp.maximum(reward, value / LARGEST_VALUE)
 
 
 class Scaling(Module):
@@ -71,13 +84,13 @@ class Scaling(Module):
             moments,
             linear_range=jnp.full((), LINEAR_RANGE, float),
             tail_slope=jnp.ones(()),
-            rewards=RewardSizes(jnp.zeros(()), jnp.zeros(()), jnp.zeros(())),
+            rewards=RewardSizes(*(jnp.zeros(()) for _ in range(4))),
             reward_unit=jnp.zeros(()),
             reward_factor=jnp.ones(()) * reward_scale,
         )
 
     def update(
-        self, obs: PyTree, rewards: jax.Array | None, reward_scale: Real, smallest_unit: Real = 0.0
+        self, obs: PyTree, rewards: Transition | None, reward_scale: Real, smallest_unit: Real = 0.0
     ) -> "Scaling":
         """Take in a batch. With None for its rewards, their unit stays as it is."""
         moments = tuple(

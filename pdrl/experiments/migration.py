@@ -23,6 +23,7 @@ def _from_format_1(old: Arrays, observations: Observations) -> Arrays:
         "scaling.rewards.largest": unit,
         "scaling.rewards.mean": unit,
         "scaling.rewards.count": batches,
+        "scaling.rewards.horizons": batches,
     }
     for i, leaf in enumerate(observations.leaves):
         if (mean := old.get(f"scaling.moments.{i}.mean")) is not None:

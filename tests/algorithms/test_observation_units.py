@@ -18,7 +18,7 @@ def last_of(shape, offset=0.0, units=UNITS):
 
     def show(key, x):
         rows = jax.random.normal(key, (np.prod(shape) // 2, 2)).at[-1].set(x)
-        return (rows * units + np.asarray(offset)).reshape(shape)
+        return (rows * np.asarray(units) + np.asarray(offset)).reshape(shape)
 
     return show
 
@@ -45,14 +45,14 @@ def test_tables_stacks_and_outliers_are_learned_from(name, show):
 
 @pytest.mark.parametrize("shape", [(2,), (3, 2), (2, 2, 2)])
 def test_values_and_policies_are_the_same_in_any_units_and_shape(shape):
-    rng, (x, action, reward) = np.random.default_rng(2), sign_log(4000)
+    rng, (x, action, reward) = np.random.default_rng(2), sign_log(8000)
     probes = np.array([[1.0, 0], [-1, 1], [0.5, -1]])
     for _ in range(3):
         units = 10 ** rng.uniform(-4, 4, shape)
         offset, mixing = rng.normal(0, 100, shape), rng.normal(size=(2, np.prod(shape)))
         mixing[:, :2] = np.eye(2)
         obs, shown = (((z @ mixing).reshape(-1, *shape) + offset) * units for z in (x, probes))
-        algo = pdrl.make("qrc", one_step(obs, action, reward), total_steps=3000)
+        algo = pdrl.make("qrc", one_step(obs, action, reward), total_steps=6000)
         found = q_table(algo, train(algo), shown)
         np.testing.assert_allclose(found, np.outer(probes[:, 0], [-1, 1]), atol=0.08)
 

@@ -30,7 +30,7 @@ def cart_poles(right, copies, steps):
     envs, rng = gymnasium.make_vec("CartPole-v1", copies), np.random.default_rng(0)
     obs, ended = envs.reset(seed=0)[0], np.zeros(copies, bool)
     for _ in range(steps):
-        action = (rng.random(copies) < right(obs)).astype(int)
+        action = (rng.random(copies) < np.asarray(right(obs))).astype(int)
         following, reward, terminated, truncated, _ = envs.step(action)
         yield obs, action, reward, following, terminated, ~ended
         obs, ended = following, terminated | truncated
@@ -109,7 +109,8 @@ def test_the_best_point_on_a_log_has_the_best_values(name, value, settings, grid
     errors = np.sqrt(np.mean((np.array(tables) - truth) ** 2, (1, 2)))
     assert result.best().settings[axis] == pytest.approx(points[errors.argmin()])
     estimates = result.scores(seed=0).values.ravel()
-    np.testing.assert_allclose(estimates, errors, rtol=0.2 if name == "dqn" else 0.03, atol=0.002)
+    exact = errors.argmin() if name == "dqn" else slice(None)  # It needs the right greedy policy.
+    np.testing.assert_allclose(estimates[exact], errors[exact], rtol=0.03, atol=0.002)
 
 
 def test_a_run_that_learned_nothing_loses_on_continuous_states():
@@ -121,7 +122,7 @@ def test_a_run_that_learned_nothing_loses_on_continuous_states():
 @pytest.mark.parametrize("name", ["qrc", "pd-soft-q", "pd-eval"])
 def test_an_action_with_no_rows_is_neither_taken_nor_bootstrapped_from(name):
     obs, action, _ = sign_log(3000)
-    action = np.where(obs[:, 1] > 0.5, 0, 2 + action)
+    action = np.where(np.arange(3000) % 3 == 0, 0, 2 + action)
     data = pdrl.Dataset(obs, action, -np.ones(3000), obs[::-1], np.zeros(3000))
     algo = pdrl.make(name, data, gamma=0.5, total_steps=3000)
     state, keys = train(algo), jax.random.split(KEY, 500)

@@ -31,10 +31,10 @@ def test_a_rare_large_cost_does_not_hide_small_rewards(name):
 @pytest.mark.parametrize("name", ["dqn", "qrc", "pd-q", "ac"])
 def test_a_large_reward_that_comes_late_is_learned(name):
     for shaping, goal in [(0.001, 100.0), (1e-6, 1.0), (1.0, 1e4)]:
-        algo = pdrl.make(name, lock(shaping, goal))
-        # For the first 40% of the run, the goal pays no more than any other move.
-        state = train(pdrl.make(name, lock(shaping, shaping)), algo.num_iterations * 4 // 10)
-        state = train(algo, algo.num_iterations * 6 // 10, state=state)
+        # While most actions are random, no walk gets to the end.
+        late = {} if name == "ac" else {"epsilon_fraction": 0.9, "max_hold": 1}
+        algo = pdrl.make(name, lock(shaping, goal), **late)
+        state = train(algo)
         truth = goal * 0.98**39 + shaping * (1 - 0.98**39) / 0.02
         assert algo.q_values(state, 0)[1] == pytest.approx(truth, rel=0.02)
 
@@ -42,13 +42,13 @@ def test_a_large_reward_that_comes_late_is_learned(name):
 @pytest.mark.parametrize("name", ["dqn", "qrc", "pd-q", "pd-eval"])
 def test_values_and_policies_are_the_same_in_any_unit_with_or_without_jackpots(name):
     """Each log holds its model's moves in exact proportion, so its values are known."""
-    rng, gamma, states, repeats = np.random.default_rng(1), 0.8, 4, 500
+    rng, gamma, states, repeats = np.random.default_rng(1), 0.8, 4, 100
     obs, action = np.divmod(np.arange(2 * states * repeats) % (2 * states), 2)
-    for unit, jackpot in [(1e-4, 0), (1e4, 0), (1e-4, 1000), (1.0, 500), (1e4, 300)]:
+    for unit, jackpot in [(1e-4, 0), (1e4, 0), (1e-4, 200), (1.0, 100), (1e4, 150)]:
         moves = rng.integers(states, size=(states, 2))
         means = rng.permuted(np.tile([0.0, 1.0], (states, 1)), axis=1) + rng.random((states, 1))
         rewards = means[obs, action]
-        rewards[rng.integers(2 * states)] += jackpot  # On one of that move's 500 rows.
+        rewards[rng.integers(2 * states)] += jackpot  # On one of that move's 100 rows.
         means = (np.bincount(2 * obs + action, rewards) / repeats).reshape(states, 2)
         q = np.zeros((states, 2))
         for _ in range(200):

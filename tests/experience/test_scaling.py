@@ -5,17 +5,22 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from pdrl import Transition
 from pdrl.envs.observations import Observations
 from pdrl.experience.scaling import Scaling
 
 
 @jax.jit
-def after(batches, rewards=None):
+def after(batches, rewards=None, discount=0.9):
     """The scaling that has seen these batches, and its reward factor after each."""
     start = Scaling.start(Observations.of(batches[0, 0], None), True, 1.0)
 
     def update(scaling, batch):
-        scaling = scaling.update(*batch, 1.0)
+        obs, reward = batch
+        steps = (
+            None if reward is None else Transition(obs, None, reward, discount + 0 * reward, obs)
+        )
+        scaling = scaling.update(obs, steps, 1.0)
         return scaling, scaling.reward_factor
 
     return jax.lax.scan(update, start, (batches, rewards))
@@ -36,13 +41,13 @@ def test_ordinary_entries_are_standardised_each_by_its_own_moments(shape):
 
 @pytest.mark.parametrize("width", [1, 8])
 @pytest.mark.parametrize("share, marker", [(0.0, -99999), (0.1, -99999), (0.02, 1e30)])
-def test_outliers_leave_no_trace_even_if_they_come_first(width, share, marker):
+def test_outliers_do_not_hide_the_other_values_even_if_they_come_first(width, share, marker):
     rng = np.random.default_rng(0)
     data = rng.normal(5, 2, (4000, width, 1))
     data[rng.random(data.shape) < share] = data[0] = marker
     found = standardised(after(data)[0], [[3.0], [7.0]]).ravel()
     assert abs(found.mean()) < 0.1
-    assert 0.25 < found[1] < 1.1 if share == 0.1 or marker == 1e30 else abs(found[1] - 1) < 0.1
+    assert (0.25 if share else 0.9) < found[1] < 1.1  # Frequent ones lengthen the typical distance.
 
 
 def test_a_pixel_that_is_seldom_lit_is_not_magnified():
@@ -64,9 +69,10 @@ def test_far_values_keep_their_order_and_stay_small():
 
 
 def test_the_unit_of_reward_is_the_largest_one_unless_that_is_rare():
-    def units(rewards):
-        return 1 / after(np.zeros((len(rewards), 1, 1)), np.array(rewards)[:, None])[1]
+    def units(rewards, discount=0.9):
+        return 1 / after(np.zeros((len(rewards), 1, 1)), np.array(rewards)[:, None], discount)[1]
 
     np.testing.assert_allclose(units([0.0, 0, -2, 0, 2, 1]), [1, 1, 2, 2, 2, 2])
     assert 6 <= units([1.0] * 5000 + [-1000.0])[-1] <= 7.2
     assert units([0.001] * 500 + [100.0] * 500)[-1] >= 80
+    assert 4 <= units([1.0] * 3000, 0.999)[-1] <= 5.01  # Values of 1,000 are at most 250 units.
