@@ -8,14 +8,17 @@ is exact for a table, and otherwise the mean of Monte Carlo returns.
 
 import sys
 
-import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment, spaces
 
 import pdrl
+
+pdrl.use_cpu_cores()  # Importing gymnax starts JAX, so this comes first.
+
+import gymnax  # noqa: E402
+from gymnax.environments import environment, spaces  # noqa: E402
 
 SEEDS, ROWS, EPISODES = 4, 100_000, 10_000
 
@@ -157,7 +160,6 @@ def errors(source, policy, first, weights, truth, settings):
 
 
 if __name__ == "__main__":
-    pdrl.use_cpu_cores()
     given = {name: float(x) for name, _, x in (arg.partition("=") for arg in sys.argv[1:])}
     print("| problem | kind | gamma | value | online | worst seed | logged | worst seed |")
     print("| --- " * 8 + "|")

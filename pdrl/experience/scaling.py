@@ -13,11 +13,11 @@ from pdrl.experience.moments import Moments
 
 # Observations pass unchanged up to this many standard deviations, and grow as a logarithm beyond.
 LINEAR_RANGE = 4.0
-# The unit of reward is at most this many times the mean size of a reward, so that a rare large
-# reward does not make all the others too small to learn from.
+# The unit is this many times the mean size of a reward if that is less than the largest, so that a
+# rare large reward does not make all the others too small to learn from.
 UNIT_CEILING = 6.0
 # A typical value is at most this many units, since a network takes too long to reach a larger one.
-LARGEST_VALUE = 200.0
+LARGEST_VALUE = 100.0
 # The unit changes only by this factor or more. It therefore stops changing once the statistics
 # settle, which the convergence theorem needs.
 UNIT_SLACK = 1.25
@@ -29,12 +29,14 @@ class RewardSizes(Module):
     Attributes:
         largest: The largest size.
         mean: The mean size of the rewards that were not 0.
+        root_mean_square: The same rewards' root mean square.
         count: Their number.
         horizons: The sum of 1 - discount over all steps, which is how many horizons they make.
     """
 
     largest: jax.Array
     mean: jax.Array
+    root_mean_square: jax.Array
     count: jax.Array
     horizons: jax.Array
 
@@ -44,12 +46,18 @@ class RewardSizes(Module):
         count = self.count + jnp.count_nonzero(sizes)
         mean = self.mean + jnp.sum(sizes - self.mean, where=sizes > 0) / jnp.maximum(count, 1)
         horizons = self.horizons + jnp.sum(1 - batch.discount)
-        return RewardSizes(jnp.maximum(self.largest, sizes.max()), mean, count, horizons)
+        largest = jnp.maximum(self.largest, sizes.max())
+        # Squares are taken relative to the largest, so that they neither overflow nor vanish.
+        safe = jnp.where(largest > 0, largest, 1)
+        squares = self.count * (self.root_mean_square / safe) ** 2 + jnp.sum((sizes / safe) ** 2)
+        root_mean_square = safe * jnp.sqrt(squares / jnp.maximum(count, 1))
+        return RewardSizes(largest, mean, root_mean_square, count, horizons)
 
     @property
     def unit(self) -> jax.Array:
         """The size of a large reward that is not a rare one, or more if the horizon is long."""
-        reward = jnp.minimum(self.largest, UNIT_CEILING * self.mean)
+        # The mean alone is too small for the network to reach the value of a rare goal.
+        reward = jnp.clip(UNIT_CEILING * self.mean, self.root_mean_square, self.largest)
         value = self.mean * (self.count / jnp.maximum(self.horizons, 1))
         return jnp.maximum(reward, value / LARGEST_VALUE)
 
@@ -84,7 +92,7 @@ class Scaling(Module):
             moments,
             linear_range=jnp.full((), LINEAR_RANGE, float),
             tail_slope=jnp.ones(()),
-            rewards=RewardSizes(*(jnp.zeros(()) for _ in range(4))),
+            rewards=RewardSizes(*(jnp.zeros(()) for _ in range(5))),
             reward_unit=jnp.zeros(()),
             reward_factor=jnp.ones(()) * reward_scale,
         )

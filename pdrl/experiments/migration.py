@@ -22,6 +22,7 @@ def _from_format_1(old: Arrays, observations: Observations) -> Arrays:
         "scaling.tail_slope": np.zeros_like(unit),
         "scaling.rewards.largest": unit,
         "scaling.rewards.mean": unit,
+        "scaling.rewards.root_mean_square": unit,
         "scaling.rewards.count": batches,
         "scaling.rewards.horizons": batches,
     }

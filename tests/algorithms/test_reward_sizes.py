@@ -31,8 +31,8 @@ def test_a_rare_large_cost_does_not_hide_small_rewards(name):
 @pytest.mark.parametrize("name", ["dqn", "qrc", "pd-q", "ac"])
 def test_a_large_reward_that_comes_late_is_learned(name):
     for shaping, goal in [(0.001, 100.0), (1e-6, 1.0), (1.0, 1e4)]:
-        # While most actions are random, no walk gets to the end.
-        late = {} if name == "ac" else {"epsilon_fraction": 0.9, "max_hold": 1}
+        # With actions that are not held, no walk gets to the end in the first quarter of the run.
+        late = {} if name == "ac" else {"max_hold": 1}
         algo = pdrl.make(name, lock(shaping, goal), **late)
         state = train(algo)
         truth = goal * 0.98**39 + shaping * (1 - 0.98**39) / 0.02

@@ -73,6 +73,6 @@ def test_the_unit_of_reward_is_the_largest_one_unless_that_is_rare():
         return 1 / after(np.zeros((len(rewards), 1, 1)), np.array(rewards)[:, None], discount)[1]
 
     np.testing.assert_allclose(units([0.0, 0, -2, 0, 2, 1]), [1, 1, 2, 2, 2, 2])
-    assert 6 <= units([1.0] * 5000 + [-1000.0])[-1] <= 7.2
+    assert units([1.0] * 4999 + [-1000.0])[-1] == pytest.approx(201**0.5, rel=1e-3)
     assert units([0.001] * 500 + [100.0] * 500)[-1] >= 80
-    assert 4 <= units([1.0] * 3000, 0.999)[-1] <= 5.01  # Values of 1,000 are at most 250 units.
+    assert 8 <= units([1.0] * 3000, 0.999)[-1] <= 10.01  # Values of 1,000 are at most 125 units.
