@@ -18,7 +18,7 @@ import chex
 import xarray as xr
 
 import pdrl
-from pdrl.experiments import chunks, storage
+from pdrl.sweeps import chunks, storage
 
 SEEDS = 9
 RATES = [1e-4, 3e-4, 1e-3, 3e-3]
@@ -56,7 +56,7 @@ def main():
     draw = random.Random(args.seed)
     # Forked from a process that has done the slow imports, but has not started JAX.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pdrl.experiments.sweep", "orbax.checkpoint"])
+    context.set_forkserver_preload(["pdrl.analysis.sweep", "orbax.checkpoint"])
 
     def start(*arguments):
         process = context.Process(target=train, args=arguments, daemon=True)

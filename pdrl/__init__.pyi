@@ -2,6 +2,9 @@ from . import exact as exact
 from .algorithms.base import Algorithm as Algorithm
 from .algorithms.catalogue import make as make
 from .algorithms.evaluation import evaluate as evaluate
+from .analysis.result import Result as Result
+from .analysis.result import load as load
+from .analysis.sweep import sweep as sweep
 from .core.operators import Evaluation as Evaluation
 from .core.operators import Operator as Operator
 from .core.operators import Optimality as Optimality
@@ -11,10 +14,6 @@ from .core.schedules import PolynomialDecay as PolynomialDecay
 from .core.transition import Transition as Transition
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .experience.dataset import Dataset as Dataset
-from .experiments.devices import use_cpu_cores as use_cpu_cores
-from .experiments.result import Result as Result
-from .experiments.result import load as load
-from .experiments.sweep import sweep as sweep
 from .learners.fitted_critic import FittedCritic as FittedCritic
 from .learners.kernel import KernelEstimator as KernelEstimator
 from .learners.normalised_actor import NormalisedActor as NormalisedActor
@@ -31,3 +30,4 @@ from .networks.mlp import MLP as MLP
 from .networks.policies import GaussianPolicy as GaussianPolicy
 from .networks.policies import SoftmaxPolicy as SoftmaxPolicy
 from .networks.scaled import ScaledMLP as ScaledMLP
+from .sweeps.devices import use_cpu_cores as use_cpu_cores

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pdrl import cli
+from pdrl.cli import commands
 
 # Set before JAX starts, and inherited by the processes that tests launch.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
@@ -27,13 +27,13 @@ def release_programs():
 @pytest.fixture
 def command(monkeypatch, tmp_path, capsys):
     """Runs pdrl in this process, where JAX has started already, and gives status and output."""
-    monkeypatch.setattr(cli, "_start_jax", lambda *_: None)
+    monkeypatch.setattr(commands, "_start_jax", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
 
     def run(line, *more):
         try:
-            status = cli.main([*line.split(), *more])
+            status = commands.main([*line.split(), *more])
         except SystemExit as stop:
             status = stop.code
         return status, *capsys.readouterr()

@@ -15,7 +15,7 @@ import pytest
 
 import pdrl
 from pdrl.algorithms import catalogue
-from pdrl.experiments import experiment, runner
+from pdrl.sweeps import experiment, runner
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

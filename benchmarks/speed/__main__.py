@@ -159,7 +159,7 @@ def overhead(rounds):
 def latency(rounds):
     leave_at_first_step = (
         "import os, sys, pdrl; pdrl.use_cpu_cores(); from pdrl import cli;"
-        "from pdrl.experiments.runner import Runner;"
+        "from pdrl.sweeps.runner import Runner;"
         "Runner.train = lambda *_: os._exit(0); cli.main(sys.argv[1:])"
     )
     times = {"`pdrl --help`": [], "first step, empty cache": [], "first step, repeated": []}

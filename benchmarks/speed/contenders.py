@@ -149,7 +149,7 @@ def vmap_of_scan(work):
 def training_alone(work):
     """A sweep's chunks with no evaluation, metrics or checkpoints."""
     pdrl.use_cpu_cores()
-    from pdrl.experiments import chunks
+    from pdrl.sweeps import chunks
 
     algo = work.make()
     layout = chunks.plan(algo, work.runs, chunks.state_bytes(algo)[0], chunks.Room.measure(None))
@@ -183,8 +183,8 @@ def after_compiling(call, work):
     """The seconds that `call` spends in a sweep once it has compiled. That is all the rest of it:
     initialising, training, evaluating and saving. For steady work it is the training alone.
     """
-    from pdrl.experiments.runner import Runner
-    from pdrl.experiments.training import Training
+    from pdrl.sweeps.runner import Runner
+    from pdrl.sweeps.training import Training
 
     owner, name = (Runner, "train") if work.steady else (Training, "run")
     method, seconds = getattr(owner, name), []

@@ -15,8 +15,8 @@ PRELOADED = [
     "flax.linen",
     "gymnasium",
     "seaborn",
-    "pdrl.experiments.sweep",
-    "pdrl.experiments.report",
+    "pdrl.analysis.sweep",
+    "pdrl.analysis.report",
 ]
 _run = None
 

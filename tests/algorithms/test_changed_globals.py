@@ -8,7 +8,7 @@ from probes import Counter, counter, train
 from sweep_toys import walk
 
 import pdrl
-from pdrl.experiments.experiment import Experiment
+from pdrl.sweeps.experiment import Experiment
 
 KEY = jax.random.key(0)
 TABLE = np.array([1.0, 0.0])

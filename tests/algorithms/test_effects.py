@@ -12,8 +12,8 @@ import pdrl
 from pdrl.algorithms.catalogue import builder
 from pdrl.algorithms.effects import applied
 from pdrl.core import programs
-from pdrl.experiments import description
-from pdrl.experiments.experiment import Experiment
+from pdrl.sweeps import description
+from pdrl.sweeps.experiment import Experiment
 
 CARTPOLE = "CartPole-v1"
 

@@ -12,7 +12,7 @@ from probes import Counter, ProbeParams
 
 import pdrl
 from pdrl.envs.task import Task
-from pdrl.experiments.experiment import Experiment
+from pdrl.sweeps.experiment import Experiment
 
 KEY = jax.random.key(0)
 CARTPOLE = "CartPole-v1"

@@ -17,7 +17,6 @@ import numpy as np
 jax.config.update("jax_num_cpu_devices", 1)
 
 import released_sweeps  # noqa: E402
-
 from pdrl.experiments import chunks, folder  # noqa: E402
 
 HERE = Path(__file__).parent

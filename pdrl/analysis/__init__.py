@@ -1,0 +1,1 @@
+"""The results of sweeps, with their statistics, plots and reports."""

@@ -1,0 +1,257 @@
+"""What a sweep returns, and reading it back from a folder."""
+
+import functools
+import secrets
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from pdrl.algorithms.base import Algorithm
+from pdrl.analysis import statistics
+from pdrl.core.module import Module, PyTree
+from pdrl.core.settings import unknown
+from pdrl.sweeps import arrays, description, folder, labels, manifest, migration, storage
+from pdrl.sweeps.arrays import Arrays
+from pdrl.sweeps.experiment import Algorithms, Grid, Points
+from pdrl.sweeps.finished_runs import FinishedRuns
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Policy(Module):
+    """A trained policy: one raw observation gives an action. It can be jitted and vmapped."""
+
+    algo: Algorithm
+    state: Any
+
+    def __call__(self, obs: PyTree, key: jax.Array | None = None) -> jax.Array:
+        if key is None and self.algo.stochastic:
+            # Under jit even a constant is traced, and under vmap the observation is.
+            if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((obs, jnp.zeros(())))):
+                raise TypeError(
+                    f"{self.algo.name}'s policy is stochastic, so under jit, vmap or scan it needs "
+                    "key=; without one, every call would make the same draw"
+                )
+            key = jax.random.key(secrets.randbits(31))
+        return self.algo.act(jax.random.key(0) if key is None else key, self.state, obs)
+
+
+class Result:
+    """A sweep's labelled metrics, their statistics and plots, and each run's final state.
+
+    Methods that take `**where` select by the labels of the axes, as in `primal_lr=1e-3, seed=3`.
+    A `metric` of None is the return, or on logged data `estimated_value_error`. `minimise`
+    says whether lower is better, which is known for pdrl's own returns and errors. Any other metric
+    needs it wherever runs are ranked, and wherever one has failed.
+
+    Attributes:
+        metrics: An `xarray.Dataset` over the sweep's axes, "seed" and "step".
+    """
+
+    def __init__(
+        self,
+        metrics: xr.Dataset,
+        algorithm_at: Callable[[int], Algorithm],
+        state_of: Callable[[int], Arrays],
+    ) -> None:
+        self.metrics, self._algorithm_at, self._state_of = metrics, algorithm_at, state_of
+        # A copy, so that selections still mean the same if the user rearranges `metrics`.
+        self._finished = metrics["finished"].copy()
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{dim}: {size}" for dim, size in self._finished.sizes.items())
+        return f"<Result of {self.metrics.attrs.get('title')} ({sizes})>"
+
+    def algorithm(self, **where: Any) -> Any:
+        """The algorithm with one point's settings."""
+        run = self._run({"seed": self._finished["seed"].values[0]} | where)
+        return self._algorithm_at(run // self._finished.sizes["seed"])
+
+    def state(self, **where: Any) -> Any:
+        """One run's final state, for `act`, `q_values` and `pdrl.evaluate`. It has no buffer."""
+        run = self._run(where)
+        if not self._finished.values.flat[run]:
+            raise ValueError(f"the run at {labels.caption(where)} has not finished")
+        template = jax.eval_shape(self.algorithm(**where).init, jax.random.key(0))
+        template = arrays.hide_empty(template.without_experience())
+        state = arrays.unflatten(template, self._state_of(run))
+        return jax.tree.map(jnp.array, arrays.reveal_empty(state))
+
+    def policy(self, **where: Any) -> Policy:
+        """One run's final policy. A stochastic one takes `key=`, or else makes fresh draws."""
+        if self.metrics["diverged"].isel(self._position(where)):
+            message = f"the run at {labels.caption(where)} diverged, so its actions mean nothing"
+            warnings.warn(message, stacklevel=2)
+        return Policy(self.algorithm(**where), self.state(**where))
+
+    def scores(
+        self, metric: str | None = None, *, minimise: bool | None = None, **where: Any
+    ) -> xr.DataArray:
+        """Each run's last value of a metric: infinite if it failed, NaN if it is unfinished."""
+        return statistics.final(self._selected(where), self._metric(metric), minimise)
+
+    def summary(
+        self, metric: str | None = None, *, minimise: bool | None = None, confidence: float = 0.95
+    ) -> xr.Dataset:
+        """For each point: mean, median and iqm with intervals; runs, diverged and share solved."""
+        return statistics.summary(self.metrics, self._metric(metric), minimise, confidence)
+
+    def best(
+        self,
+        metric: str | None = None,
+        *,
+        statistic: str = "iqm",
+        minimise: bool | None = None,
+        **where: Any,
+    ) -> statistics.Best:
+        """The best point on the first half of the seeds, with its score on the second half."""
+        lower = self._direction(metric, minimise)
+        return statistics.best(self.scores(metric, minimise=lower, **where), statistic, lower)
+
+    def probability_of_improvement(
+        self,
+        a: Mapping[str, Any],
+        b: Mapping[str, Any],
+        metric: str | None = None,
+        *,
+        minimise: bool | None = None,
+    ) -> statistics.Estimate:
+        """The chance that a run at the point `a` ends better than a run at the point `b`."""
+        lower = self._direction(metric, minimise)
+        scores = self.scores(metric, minimise=lower) * (-1 if lower else 1)
+        seed = {"seed": self._finished["seed"].values[0]}
+        positions = (self._position({**point, **seed}) | {"seed": slice(None)} for point in (a, b))
+        first, second = (scores.isel(position) for position in positions)
+        return statistics.probability_of_improvement(first, second)
+
+    def plot_curves(
+        self,
+        metric: str | None = None,
+        *,
+        statistic: str = "iqm",
+        minimise: bool | None = None,
+        ax: Any = None,
+        **where: Any,
+    ) -> "Axes":
+        """Learning curves, with 95% bands."""
+        scores = statistics.curves(self._selected(where), self._metric(metric), minimise)
+        return _plots().curves(scores, statistic, ax)
+
+    def plot_sensitivity(
+        self,
+        setting: str,
+        metric: str | None = None,
+        *,
+        statistic: str = "iqm",
+        minimise: bool | None = None,
+        ax: Any = None,
+        **where: Any,
+    ) -> "Axes":
+        """The final score against one setting, with 95% bands."""
+        scores = self.scores(metric, minimise=minimise, **where)
+        return _plots().sensitivity(scores, setting, statistic, ax)
+
+    def plot_heat_map(
+        self,
+        x: str,
+        y: str,
+        metric: str | None = None,
+        *,
+        statistic: str = "iqm",
+        minimise: bool | None = None,
+        ax: Any = None,
+        **where: Any,
+    ) -> "Axes":
+        """The final score over two settings."""
+        scores = self.scores(metric, minimise=minimise, **where)
+        return _plots().heat_map(scores, x, y, statistic, ax)
+
+    def _metric(self, metric: str | None) -> str:
+        return statistics.chosen_metric(self.metrics, metric)
+
+    def _direction(self, metric: str | None, minimise: bool | None) -> bool:
+        return statistics.lower_is_better(self._metric(metric), minimise)
+
+    def _mask(self, where: Mapping[str, Any]) -> xr.DataArray:
+        """The runs that have these labels. A prefix such as "env." is optional, as in a grid."""
+        coords = self._finished.coords
+        names = {str(n).rpartition(".")[2]: n for n in coords} | {str(n): n for n in coords}
+        mask = xr.ones_like(self._finished)
+        for name, value in where.items():
+            if (found := names.get(name, names.get(name.rpartition(".")[2]))) is None:
+                raise ValueError(unknown("axis", name, map(str, coords)))
+            axis = coords[found]
+            mask = mask & axis.copy(data=labels.matches(axis.values, value))
+            if not mask.any():
+                options = ", ".join(dict.fromkeys(map(labels.text, axis.values.flat)))
+                raise ValueError(f"no run has {labels.caption(where)}; {name} takes {options}")
+        return mask
+
+    def _indices(self, where: Mapping[str, Any]) -> dict[Any, np.ndarray]:
+        mask = self._mask(where)
+        return dict(zip(mask.dims, map(np.unique, np.nonzero(mask.values)), strict=True))
+
+    def _selected(self, where: Mapping[str, Any]) -> xr.Dataset:
+        return self.metrics.isel(self._indices(where)) if where else self.metrics
+
+    def _position(self, where: Mapping[str, Any]) -> dict[Any, Any]:
+        indices = self._indices(where)
+        if unchosen := [str(dim) for dim, index in indices.items() if len(index) > 1]:
+            raise ValueError(f"several runs match, so choose a value of {', '.join(unchosen)}")
+        return {dim: index.item() for dim, index in indices.items()}
+
+    def _run(self, where: Mapping[str, Any]) -> int:
+        return int(np.ravel_multi_index([*self._position(where).values()], self._finished.shape))
+
+
+def load(
+    out: folder.PathLike,
+    algo: Algorithms | None = None,
+    grid: Grid | None = None,
+    *,
+    points: Points | None = None,
+) -> Result:
+    """The result in a sweep's folder, whether or not the sweep has finished.
+
+    Metrics need only the folder. So do policies, unless the sweep used your own environment,
+    dataset, network or other code: then pass the `algo`, `grid` or `points` that held it.
+    """
+    path = folder.as_path(out)
+    written = manifest.read(path)
+    if not (path / storage.METRICS).exists():
+        raise ValueError(f"{path} has no {storage.METRICS} yet; run its sweep to write one")
+    stored, current = written["experiment"], manifest.is_current(written)
+    rebuilt = functools.cache(lambda: description.rebuild(stored, algo, grid, points, current))
+
+    @functools.cache
+    def algorithm_at(point: int) -> Algorithm:
+        if reason := manifest.other_precision(written):
+            raise ValueError(f"the policies in {path} need the precision of their sweep: {reason}")
+        found = rebuilt().algos[point]
+        acting = next(group["acting"] for group in stored["programs"] if point in group["points"])
+        # Other versions of the libraries trace other programs, so then a change shows nothing.
+        if current and description.acting_program(found) != acting:
+            warnings.warn(f"the network or policy is not the one that {path} used", stacklevel=2)
+        return found
+
+    metrics = storage.read_metrics(path / storage.METRICS)
+    # After the metrics, so that every run they call finished is found even if the sweep is running.
+    finished = FinishedRuns(path, written["pdrl_format"], metrics)
+
+    def state_of(run: int) -> Arrays:
+        observations = algorithm_at(run // len(stored["seeds"])).task.observations
+        return migration.upgraded(finished.state(run), written["pdrl_format"], observations)
+
+    return Result(metrics, algorithm_at, state_of)
+
+
+def _plots() -> Any:
+    from pdrl.analysis import plots  # Late, because matplotlib is slow to import.
+
+    return plots

@@ -1,0 +1,113 @@
+"""Many seeds and settings in one call."""
+
+import signal
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from pdrl.analysis.result import Result
+from pdrl.core.settings import as_real
+from pdrl.sweeps import chunks
+from pdrl.sweeps.description import describe
+from pdrl.sweeps.experiment import (
+    EPISODES,
+    EVALS,
+    Algorithms,
+    Experiment,
+    Grid,
+    Measures,
+    Points,
+)
+from pdrl.sweeps.folder import Folder, PathLike, as_path, claim
+from pdrl.sweeps.monitor import Event, Monitor
+from pdrl.sweeps.pacing import Pacer, reclaim_sigterm
+from pdrl.sweeps.record import Record
+from pdrl.sweeps.training import Training
+
+
+def sweep(
+    algo: Algorithms,
+    seeds: int | Sequence[int] = 1,
+    grid: Grid | None = None,
+    out: PathLike | None = None,
+    *,
+    points: Points | None = None,
+    evals: int = EVALS,
+    episodes: int | tuple[int, int] = EPISODES,
+    metrics: Measures | None = None,
+    callback: Callable[[Event], Any] | None = None,
+    checkpoint_every: float | None = None,
+    memory: float | None = None,
+) -> Result:
+    """Train every seed at every point, on all devices.
+
+    Args:
+        algo: From `pdrl.make`. A list or dict of several adds the axis "algorithm".
+        seeds: A count, for seeds 0 to n - 1, or a list of integers.
+        grid: An axis for each setting: its values, or a dict from labels to values.
+        out: A folder for results and checkpoints. Calling again with the same one resumes.
+        points: Dicts of settings, which make the one axis "point".
+        evals: The number of evaluations. The last is at the end of training.
+        episodes: In each evaluation; or a pair, for the earlier ones and for the last.
+        metrics: Functions of `(algo, state)` to record at each evaluation, by name.
+        callback: Called on the host with an `Event` for each evaluation of each run.
+        checkpoint_every: Seconds between checkpoints. The default is a minute, or 20 times as
+            long as a save takes if that is more.
+        memory: The bytes that runs may take on each device. The default is a share of what is free.
+    """
+    reclaim_sigterm()
+    experiment = Experiment(algo, seeds, grid, points, evals, episodes, metrics)
+    holding = None if out is None else claim(as_path(out), describe(experiment))
+    return conduct(experiment, holding, callback, checkpoint_every, memory)
+
+
+def conduct(
+    experiment: Experiment,
+    holding: AbstractContextManager[Folder] | None = None,
+    callback: Callable[[Event], Any] | None = None,
+    checkpoint_every: float | None = None,
+    memory: float | None = None,
+) -> Result:
+    """Do what remains of an experiment, in the folder that `holding` claims."""
+    pacer = Pacer(_positive("checkpoint_every", checkpoint_every))
+    room = chunks.Room.measure(_positive("memory", memory))
+    record, monitor = Record(experiment), Monitor(experiment, callback)
+    for group in experiment.groups:  # So that a group that cannot fit is refused now.
+        chunks.plan(group.algo, 1, chunks.state_bytes(group.algo)[0], room)
+    # SIGTERM waits until all hosts know of it and the folder is released, even while compiling.
+    with pacer.deferring(signal.SIGTERM), holding or nullcontext() as folder:
+        if folder:
+            _restore_finished(folder, record, monitor)
+        for number in range(len(experiment.groups)):
+            training = Training(experiment, number, record, monitor, pacer, folder)
+            if len(training.remaining) and not pacer.must_stop():
+                with monitor.bar:
+                    training.compile(room)
+                # Outside the bar, which must give the terminal back before a signal ends us.
+                with pacer.deferring(signal.SIGINT), monitor.bar:
+                    training.run()
+    metrics = record.dataset()
+    if diverged := int(metrics["diverged"].sum()):
+        message = f"{diverged} of {experiment.num_runs} runs diverged; see metrics['diverged']"
+        warnings.warn(message, stacklevel=3)
+    return Result(metrics, experiment.algos.__getitem__, record.state)
+
+
+def _restore_finished(folder: Folder, record: Record, monitor: Monitor) -> None:
+    for part in folder.policies[::-1]:
+        if stored := folder.read(part, part.runs):
+            record.restore(part.runs, stored)
+            record.finish(part.runs, stored)
+            monitor.restored(len(part.runs) * part.iteration)
+    # The file knows more than the record does until a checkpoint has been read.
+    if folder.checkpoint_of(np.flatnonzero(~record.finished)) is None:
+        folder.publish(record.dataset())
+
+
+def _positive(name: str, value: float | None) -> float | None:
+    if value is not None and not as_real(name, value) > 0:
+        raise ValueError(f"{name} must be above 0; got {value}")
+    return value

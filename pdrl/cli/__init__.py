@@ -1,0 +1,3 @@
+"""The command line."""
+
+from pdrl.cli.commands import main as main

@@ -1,0 +1,71 @@
+"""Named arrays on disk: an Orbax checkpoint, from which any rows can be read."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorstore as ts
+
+from pdrl.sweeps.arrays import Arrays
+
+DESCRIPTOR = "/.zarray"
+
+
+def load_orbax() -> Any:
+    """Orbax's checkpoint module. It is slow to import, and only a sweep with a folder needs it."""
+    import orbax.checkpoint
+
+    return orbax.checkpoint
+
+
+def write(path: Path, stored: Arrays) -> None:
+    """Store arrays in a new folder. Every host must call this."""
+    ocp = load_orbax()
+    checkpointer = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _plainly_named(path.parent) as parent, _as_os_errors():
+        checkpointer.save(parent / path.name, args=ocp.args.PyTreeSave(stored))
+
+
+def read(path: Path, rows: Sequence[int]) -> Arrays:
+    """Some rows of every array.
+
+    Orbax restores whole arrays, and a host must not need the memory for the rows of all the
+    others. So this goes to TensorStore, through which Orbax writes.
+    """
+    with _plainly_named(path) as alias, _as_os_errors():
+        base = {"driver": "file", "path": f"{alias.as_posix()}/"}
+        store = ts.KvStore.open({"driver": "ocdbt", "base": base}).result()
+        keys = [key.decode() for key in store.list().result()]
+        names = [key.removesuffix(DESCRIPTOR) for key in keys if key.endswith(DESCRIPTOR)]
+        opening = {n: ts.open({"driver": "zarr"}, kvstore=store / f"{n}/") for n in names}
+        reading = {name: array.result()[list(rows)].read() for name, array in opening.items()}
+        return {name: array.result() for name, array in reading.items()}
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """The folder, or a link to it if its path holds more than the plainest characters.
+
+    Orbax takes brackets and stars in a path for a pattern and a backslash for a separator, and
+    then stores nothing, or stores it elsewhere, without an error. TensorStore refuses a name
+    that ends in ".__lock".
+    """
+    if all(re.fullmatch(r"([\w -]|\.(?!_))+", part) for part in folder.parts[1:]):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch, "part")
+        link.symlink_to(folder, target_is_directory=True)
+        yield link
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, IndexError) as error:  # TensorStore raises these, even for a full disk.
+        raise OSError(str(error).partition(" [")[0]) from error

@@ -1,0 +1,116 @@
+"""How many runs to train at once."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+
+from pdrl.algorithms.base import Algorithm
+from pdrl.sweeps import limits
+from pdrl.sweeps.devices import largest, processes_here
+
+CPU_CACHE_BYTES = 2**19
+CPU_RUNS_PER_DEVICE = (4, 64)
+# The host also holds the copies that a checkpoint makes, and the finished runs.
+HOST_SHARE = 0.4
+DEVICE_SHARE = 0.8
+
+
+class Layout(NamedTuple):
+    """The shape of a chunk."""
+
+    runs_per_device: int
+    devices: int  # on each host
+    hosts: int
+
+    @property
+    def local_size(self) -> int:
+        """The runs of a chunk on one host."""
+        return self.runs_per_device * self.devices
+
+    @property
+    def size(self) -> int:
+        """The runs of a chunk."""
+        return self.local_size * self.hosts
+
+
+class Room(NamedTuple):
+    """The bytes that a chunk may take on one device, and on all of a process's together."""
+
+    device: float
+    host: float
+
+    @classmethod
+    def measure(cls, memory: float | None) -> "Room":
+        """What is free now on the poorest host. `memory` is the user's limit for a device."""
+        host = HOST_SHARE * limits.free_memory() / processes_here()
+        stats = [device.memory_stats() for device in jax.local_devices()]
+        free = [DEVICE_SHARE * (s["bytes_limit"] - s["bytes_in_use"]) for s in stats if s]
+        device = memory or min([host, *free])
+        host = memory * len(stats) if memory else host
+        return cls(*(-largest(-device, -host)).tolist())
+
+
+def preferred_runs_per_device(algo: Algorithm) -> float:
+    """The most runs that are worth giving a device at once, memory aside.
+
+    A CPU wants enough to share the cost of starting each kernel, but no more than keep their
+    networks in its cache. An accelerator wants them all.
+    """
+    if jax.local_devices()[0].platform != "cpu":
+        return math.inf
+    state, experience = state_bytes(algo)
+    fewest, most = CPU_RUNS_PER_DEVICE
+    return min(max(CPU_CACHE_BYTES // (state - experience), fewest), most)
+
+
+def plan(
+    algo: Algorithm, runs: int, run_bytes: float, room: Room, recorded: Layout | None = None
+) -> Layout:
+    """Equal chunks that fit. On the same devices, those `recorded` earlier, if they do."""
+    if run_bytes > min(room):
+        raise ValueError(_too_large(algo, run_bytes, min(room)))
+    hosts = jax.process_count()
+    devices = min(jax.local_device_count(), math.ceil(runs / hosts), int(room.host // run_bytes))
+    fits = int(min(room.device, room.host / devices) // run_bytes)
+    if recorded and recorded[1:] == (devices, hosts) and recorded.runs_per_device <= fits:
+        return recorded
+    share = math.ceil(runs / (devices * hosts))
+    chunks = math.ceil(share / min(fits, preferred_runs_per_device(algo)))
+    return Layout(math.ceil(share / chunks), devices, hosts)
+
+
+def halved(algo: Algorithm, layout: Layout) -> Layout:
+    """The layout to try after the compiler has found that this one does not fit."""
+    if layout.runs_per_device == 1:
+        advice = _advice(algo, ("buffer_size", "batch_size", "num_envs", "hidden"))
+        raise ValueError(f"one run of {algo.name} does not fit in a device's memory; {advice}")
+    return layout._replace(runs_per_device=math.ceil(layout.runs_per_device / 2))
+
+
+def state_bytes(algo: Algorithm) -> tuple[int, int]:
+    """The size of one run's state, and of its experience alone."""
+    state = jax.eval_shape(algo.init, jax.random.key(0))
+    return _bytes(state), _bytes(state.experience)
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _too_large(algo: Algorithm, needed: float, room: float) -> str:
+    state, experience = state_bytes(algo)
+    causes = {
+        ("buffer_size", "num_envs"): experience,
+        ("hidden",): state - experience,
+        ("batch_size", "num_envs", "hidden"): needed - state,
+    }
+    return (
+        f"one run of {algo.name} needs {needed / 1e9:.3g} GB, and there is room for "
+        f"{room / 1e9:.3g} GB; {_advice(algo, max(causes, key=causes.__getitem__))}"
+    )
+
+
+def _advice(algo: Algorithm, names: tuple[str, ...]) -> str:
+    sizes = " or ".join(f"{n} (now {algo.settings[n]})" for n in names if algo.settings.get(n))
+    return f"lower {sizes or 'its size'}"

@@ -1,0 +1,210 @@
+"""An experiment as JSON: enough to tell it from any other, and to build it again."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.extend import core
+
+from pdrl.algorithms.base import Algorithm
+from pdrl.algorithms.catalogue import ALGORITHMS
+from pdrl.core.module import unwrap
+from pdrl.core.settings import setting_fields
+from pdrl.envs.task import Task
+from pdrl.learners.descent import OPTIMIZERS
+from pdrl.sweeps import labels, runner
+from pdrl.sweeps.arrays import digest
+from pdrl.sweeps.experiment import Experiment, named
+
+Json = Any
+MAX_LISTED = 64  # Larger arrays are recorded by their hash.
+
+
+def describe(experiment: Experiment) -> Json:
+    """Everything that decides the experiment's results."""
+    programs = [
+        {
+            "points": group.points.tolist(),
+            "training": _program(functools.partial(_whole_run, experiment), group.algo),
+            "acting": acting_program(group.algo),
+        }
+        for group in experiment.groups
+    ]
+    return describe_settings(experiment) | {
+        "seeds": experiment.seeds,
+        "evals": experiment.evals,
+        "episodes": list(experiment.episodes),
+        "metrics": sorted(experiment.measures),
+        "programs": programs,
+    }
+
+
+def describe_settings(experiment: Experiment) -> Json:
+    """The algorithms and the values that are swept."""
+    return {
+        "axes": experiment.dims,
+        "algorithms": [_algorithm(name, algo) for name, algo in experiment.bases.items()],
+        "grid": {
+            name: [{"label": str(key), "value": _value(value)} for key, value in axis.items()]
+            for name, axis in experiment.grid.items()
+        },
+        "points": [{name: _value(x) for name, x in point.items()} for point in experiment.points],
+    }
+
+
+def acting_program(algo: Algorithm) -> str:
+    """A hash of the computation that `algo.act` makes."""
+
+    def act(algo: Algorithm, keys: jax.Array) -> jax.Array:
+        return algo.act(keys[1], algo.init(keys[0]), algo.task.observations.zeros())
+
+    return _program(act, algo)
+
+
+def difference(old: Json, new: Json, name: str = "") -> str | None:
+    """The first thing in `old` that `new` has otherwise, in words."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        found = (difference(old[key], new.get(key), _inner(name, key)) for key in old)
+    elif isinstance(old, list) and isinstance(new, list) and _are_records(old, new):
+        found = (difference(a, b, name) for a, b in zip(old, new, strict=True))
+    else:
+        return None if old == new else f"{name} is {_short(old)} there and {_short(new)} here"
+    return next(filter(None, found), None)
+
+
+def rebuild(stored: Json, algo: Any, grid: Any, points: Any, same_version: bool) -> Experiment:
+    """The algorithms of a stored experiment. The arguments bring what JSON cannot hold.
+
+    Presets change between versions, so then the same call of `make` gives other settings, and
+    `algo` brings only its code.
+    """
+    entries = stored["algorithms"]
+    given = [None] * len(entries) if algo is None else list(named(algo).values())
+    fits = [x and x.name for x in given] == [entry["name"] for entry in entries]
+    if algo is None or (fits and not same_version):
+        algo = {entry["label"]: _rebuilt(entry, x) for entry, x in zip(entries, given, strict=True)}
+        algo = algo if "algorithm" in stored["axes"] else algo.popitem()[1]
+    if grid is None:
+        grid = {
+            name: {item["label"]: _plain(name, item["value"], "grid") for item in axis}
+            for name, axis in stored["grid"].items()
+        }
+    if points is None:
+        points = [{n: _plain(n, x, "points") for n, x in p.items()} for p in stored["points"]]
+    experiment = Experiment(algo, stored["seeds"], grid, points or None, stored=True)
+    settings = describe_settings(experiment)
+    if found := difference({key: stored[key] for key in settings}, settings):
+        raise ValueError(f"pass pdrl.load the algo that the sweep was given: {found}")
+    return experiment
+
+
+def _algorithm(label: str, algo: Algorithm) -> Json:
+    # Settings that have no effect here may have one at a point of the sweep.
+    settings = {name: unwrap(getattr(algo, name)) for name in setting_fields(algo)} | algo.settings
+    return {
+        "label": label,
+        "name": algo.name,
+        "env": algo.task.name or {"code": algo.task.label},
+        "settings": {name: _value(value) for name, value in settings.items()},
+        "env_arrays": digest(
+            jax.tree.leaves(algo.task if algo.task.interactive else algo.task.rows)
+        ),
+    }
+
+
+def _rebuilt(entry: Json, given: Algorithm | None = None) -> Algorithm:
+    """The algorithm with the stored settings, and with the code that `given` holds."""
+    task: Any = given.task if given else Task.of(_plain("environment", entry["env"], "algo"))
+    cls, settings = ALGORITHMS[entry["name"]].cls, entry["settings"]
+    parameters = {
+        name: value
+        for name, default in task.parameters.items()
+        if not isinstance(value := settings.get(f"env.{name}", {}), dict)
+        and value != _value(default)
+    }
+    own = {
+        name: getattr(given, name) if given and isinstance(x, dict) else _plain(name, x, "algo")
+        for name, x in settings.items()
+        if name in setting_fields(cls)
+    }
+    task = task.with_stored_parameters(**parameters) if parameters else task
+    return cls(name=entry["name"], task=task, version=given.version if given else None, **own)
+
+
+def _plain(name: str, value: Json, argument: str) -> Json:
+    if isinstance(value, dict):
+        raise ValueError(
+            f"this sweep used your own {name} ({value['code']}), which a folder cannot hold; pass "
+            f"what the sweep was given, as in pdrl.load(folder, {argument}=...)"
+        )
+    return value
+
+
+def _value(value: Any) -> Json:
+    """Small data as it is; code and large arrays by name and hash."""
+    name = labels.code_name(value)
+    if value is None or isinstance(value, str):
+        return value
+    if OPTIMIZERS.get(name) is value:
+        return name
+    if isinstance(value, tuple | list) and labels.is_plain(value):
+        return [_value(item) for item in value]
+    if labels.is_plain(value) and np.size(value) <= MAX_LISTED and np.isfinite(value).all():
+        return [_value(item) for item in value] if np.ndim(value) else labels.label(value)
+    if labels.is_plain(value) and np.ndim(value) == 0:
+        return labels.label(value)  # An infinite parameter, such as a limit that is switched off.
+    return {"code": name, "arrays": digest(filter(eqx.is_array_like, jax.tree.leaves(value)))}
+
+
+def _whole_run(experiment: Experiment, algo: Algorithm, keys: jax.Array) -> Any:
+    measures = dict(sorted(experiment.measures.items()))
+    progress = runner.train_run(algo, keys, runner.start_run(algo, keys), np.zeros(2, np.int32))
+    return runner.evaluate_run(measures, [1], algo, keys, progress, jax.numpy.array(1))
+
+
+def _program(function: Callable[..., Any], algo: Algorithm) -> str:
+    """A hash of what `function` computes. It sees into users' code and the arrays it captures."""
+    return digest(_tokens(jax.make_jaxpr(function)(algo, runner.run_keys(0))))
+
+
+def _tokens(item: Any) -> Iterator[Any]:
+    # A printed jaxpr would not do: it elides arrays, and its layout depends on JAX's caches.
+    if isinstance(item, core.ClosedJaxpr):
+        yield from item.consts
+        item = item.jaxpr
+    if isinstance(item, core.Jaxpr):
+        numbers = {var: str(i) for i, var in enumerate([*item.constvars, *item.invars])}
+        for eqn in item.eqns:
+            yield eqn.primitive.name
+            yield from (v.val if isinstance(v, core.Literal) else numbers[v] for v in eqn.invars)
+            yield from _tokens([eqn.params[key] for key in sorted(eqn.params)])
+            numbers |= {var: str(len(numbers) + i) for i, var in enumerate(eqn.outvars)}
+        yield from (v.val if isinstance(v, core.Literal) else numbers[v] for v in item.outvars)
+    elif isinstance(item, tuple | list):
+        for part in item:
+            yield from _tokens(part)
+    elif isinstance(item, str | int | float | np.number | np.dtype):
+        yield re.sub(r"0x\w+", "", str(item))
+
+
+def _inner(outer: str, key: str) -> str:
+    return outer if key in ("label", "value", "code", "arrays") else key
+
+
+def _are_records(old: list[Json], new: list[Json]) -> bool:
+    """Whether two lists are best compared item by item."""
+    pairs = zip(old, new, strict=False)
+    return len(old) == len(new) and all(
+        isinstance(a, dict) and isinstance(b, dict) for a, b in pairs
+    )
+
+
+def _short(value: Json) -> str:
+    if isinstance(value, list):
+        items = [str(x.get("label", x) if isinstance(x, dict) else x) for x in value]
+        return f"[{', '.join(items if len(items) < 7 else [*items[:2], '...', items[-1]])}]"
+    return str(value.get("code", value) if isinstance(value, dict) else value)

@@ -1,0 +1,261 @@
+"""What a sweep is asked to do, checked and laid out as numbered runs."""
+
+import collections
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import xarray as xr
+
+from pdrl.algorithms import effects
+from pdrl.algorithms.base import Algorithm
+from pdrl.core.arguments import is_key
+from pdrl.core.settings import as_count
+from pdrl.core.versions import renew_copies
+from pdrl.sweeps import labels
+
+Algorithms = Algorithm | Sequence[Algorithm] | Mapping[str, Algorithm]
+Grid = Mapping[str, Any]
+Points = Sequence[Mapping[str, Any]]
+Measures = Mapping[str, Callable[[Any, Any], Any]]
+
+MAX_RUNS = 1_000_000
+EVALS = 10
+EPISODES = (10, 100)
+# What a result holds besides the curves.
+RECORDS = ("final_return", "diverged", "diverged_step", "evaluated", "finished", "solved_at")
+
+
+class Group(NamedTuple):
+    """The points that share one compiled program."""
+
+    algo: Algorithm  # gives the static settings, and the leaves that all points share
+    points: np.ndarray
+    leaves: dict[int, np.ndarray]  # the leaves that vary, by position, with a row for each point
+
+
+class Experiment:
+    """The arguments of `pdrl.sweep` that decide its results.
+
+    Points are numbered along the axes with the last varying fastest. Run `r` is seed number
+    `r % len(seeds)` at point `r // len(seeds)`. An axis that has no effect is refused, unless
+    the experiment is `stored`, and so has been run already.
+    """
+
+    def __init__(
+        self,
+        algo: Algorithms,
+        seeds: int | Sequence[int] = 1,
+        grid: Grid | None = None,
+        points: Points | None = None,
+        evals: int = EVALS,
+        episodes: int | tuple[int, int] = EPISODES,
+        metrics: Measures | None = None,
+        *,
+        stored: bool = False,
+    ) -> None:
+        _check_size(algo, seeds, grid, points)
+        self.seeds = _seeds(seeds)
+        self.evals = as_count("evals", evals)
+        self.episodes = _episodes(episodes)
+        self.bases = named(algo)
+        self.compares = not isinstance(algo, Algorithm)
+        self.grid = _grid(grid)
+        self.points = _points(points)
+        _check_size(self.bases, self.seeds, self.grid, self.points)  # Generators now have lengths.
+        rows = list(itertools.product(*(axis.values() for axis in self.grid.values())))
+        versions: dict[Any, str] = {}
+        self.requests = [
+            _checked(base, [*point.items(), *zip(self.grid, row, strict=True)], versions)
+            for base in self.bases.values()
+            for point in self.points or [{}]
+            for row in rows
+        ]
+        self.algos = [request.algo for request in self.requests]
+        self.coords = self._coordinates()
+        self.dims = [*["algorithm"] * self.compares, *["point"] * bool(self.points), *self.grid]
+        # Logged data gives no return, so there a metric of the user's may take the name.
+        self.interactive = any(base.task.interactive for base in self.bases.values())
+        taken = [*self.coords, *RECORDS, "step", *["return"] * self.interactive]
+        self.measures = _measures(metrics, taken)
+        if self.measures:  # They are traced anew for each sweep, so they need no version.
+            renew_copies()
+        if not stored:
+            effects.refuse_unread(self.requests, tuple(self.measures.values()))
+        self.groups = _groups(self.algos)
+        self.num_runs = len(self.algos) * len(self.seeds)
+
+    def refuse_unread(self, shared: Sequence[effects.Request]) -> None:
+        """Refuse a setting that went into making the algorithms and matters at no point."""
+        each = len(self.requests) // len(shared)
+        effects.refuse_unread([shared[i // each].then(x) for i, x in enumerate(self.requests)])
+
+    def marks(self, algo: Algorithm) -> np.ndarray:
+        """The iterations after which `algo` is evaluated. The last is the end of training."""
+        evals = min(self.evals, algo.num_iterations)
+        per_eval = evals * algo.steps_per_iteration
+        return np.unique([-(-algo.total_steps * i // per_eval) for i in range(1, evals + 1)])
+
+    def runs_of(self, group: Group) -> np.ndarray:
+        """The numbers of a group's runs."""
+        return (group.points[:, None] * len(self.seeds) + np.arange(len(self.seeds))).ravel()
+
+    def _coordinates(self) -> xr.Coordinates:
+        coords: dict[str, Any] = {"algorithm": list(self.bases)} if self.compares else {}
+        if self.points:
+            coords["point"] = np.arange(len(self.points))
+        for name in dict.fromkeys(name for point in self.points for name in point):
+            # A point that leaves a setting out has the value that its own algorithm ends up with.
+            step = len(self.algos) // len(self.bases) // len(self.points)
+            pairs = zip(self.algos[::step], itertools.cycle(self.points))
+            values = labels.coordinate(
+                [p.get(name, a.settings[a.full_name(name)]) for a, p in pairs]
+            )
+            table = values.reshape(len(self.bases), -1)
+            shared = (table == table[0]).all()
+            coords[name] = ("point", table[0]) if shared else (("algorithm", "point"), table)
+        coords |= {name: labels.coordinate(list(axis)) for name, axis in self.grid.items()}
+        return xr.Coordinates(coords | {"seed": self.seeds})
+
+
+def _check_size(algo: Any, seeds: Any, grid: Any, points: Any) -> None:
+    """Refuse too many runs, from lengths alone. Other checks name what is of the wrong kind."""
+
+    def length(values: Any) -> int:
+        scalar = isinstance(values, str) or getattr(values, "ndim", 1) == 0
+        return max(len(values), 1) if isinstance(values, Sized) and not scalar else 1
+
+    is_count = isinstance(seeds, int | float | np.number) or getattr(seeds, "ndim", 1) == 0
+    axes = grid.items() if isinstance(grid, Mapping) else ()
+    sizes = [
+        ("seeds", as_count("seeds", seeds) if is_count and not is_key(seeds) else length(seeds)),
+        ("algorithms", length(algo)),
+        ("points", length(points)),
+        *((f"values of {name}", length(values)) for name, values in axes),
+    ]
+    if (runs := math.prod(size for _, size in sizes)) > MAX_RUNS:
+        factors = " by ".join(f"{size:,} {name}" for name, size in sizes if size > 1)
+        raise ValueError(
+            f"{factors} make {runs:,} runs, and the limit is {MAX_RUNS:,}; seeds is a count, and "
+            "particular seeds are given as a list"
+        )
+
+
+def _seeds(seeds: Any) -> list[int]:
+    if is_key(seeds) or isinstance(seeds, str):
+        raise TypeError(f"seeds must be a count or a list of integers, such as 3,4,5; got {seeds}")
+    if np.ndim(seeds) == 0:
+        return list(range(as_count("seeds", seeds)))
+    listed = [as_count("seeds", seed, low=0) for seed in seeds]
+    if not listed or len(set(listed)) < len(listed) or max(listed) >= 2**32:
+        raise ValueError(f"seeds must be a count, or distinct integers below 2**32; got {seeds}")
+    return listed
+
+
+def _episodes(episodes: Any) -> tuple[int, int]:
+    pair = episodes if np.shape(episodes) == (2,) else (episodes, episodes)
+    return as_count("episodes", pair[0]), as_count("episodes", pair[1])
+
+
+def named(algo: Any) -> dict[str, Algorithm]:
+    """One or several algorithms, by the labels that a sweep gives them."""
+    listed = list(algo.values()) if isinstance(algo, Mapping) else algo
+    listed = listed if isinstance(listed, list | tuple) else [algo]
+    if not listed or not all(isinstance(item, Algorithm) for item in listed):
+        raise TypeError(
+            f"algo must come from pdrl.make, or be a list or dict of such; got {algo!r}"
+        )
+    names = [str(name) for name in algo] if isinstance(algo, Mapping) else [a.name for a in listed]
+    if len(set(names)) < len(names):
+        raise ValueError("algo lists one algorithm twice; name each, as in {'old': a, 'new': b}")
+    return dict(zip(names, listed, strict=True))
+
+
+def _grid(grid: Any) -> dict[str, dict[Any, Any]]:
+    """For each axis, its values by label."""
+    if not isinstance(grid, Mapping | None):
+        raise TypeError(
+            f"grid must map settings to values (give a list as points=, and a folder as out=); got "
+            f"{grid!r}"
+        )
+    return {name: _axis(name, values) for name, values in (grid or {}).items()}
+
+
+def _axis(name: str, values: Any) -> dict[Any, Any]:
+    if name == "algorithm":
+        raise ValueError("to compare algorithms, give a list of them as the first argument")
+    scalar = isinstance(values, str) or getattr(values, "ndim", 1) == 0
+    if scalar or not isinstance(values, Iterable):
+        raise TypeError(f"the grid's {name} must be a list of values; got {values!r}")
+    if isinstance(values, Mapping):
+        keys, values = list(values), list(values.values())
+    else:
+        values = list(np.asarray(values) if isinstance(values, jax.Array) else values)
+        keys = [v if isinstance(v, np.float32) else labels.label(v) for v in values]
+        # Functions often share a name, "<lambda>" above all.
+        keys = [
+            key if labels.is_plain(value) or keys.count(key) == 1 else f"{key} {i}"
+            for i, (key, value) in enumerate(zip(keys, values, strict=True))
+        ]
+    if not values:
+        raise ValueError(f"the grid's {name} has no values")
+    if len(set(keys)) < len(keys):
+        hint = "; two layers are (64, 64), or 64x64 on the command line" * (name == "hidden")
+        raise ValueError(f"the grid's {name} has a value twice: {', '.join(map(str, keys))}{hint}")
+    return dict(zip(keys, values, strict=True))
+
+
+def _points(points: Any) -> list[dict[str, Any]]:
+    if points is None:
+        return []
+    listed = list(points) if isinstance(points, Iterable) else []
+    if not listed or not all(isinstance(point, Mapping) for point in listed):
+        raise TypeError(f"points must be a list of one or more dicts of settings; got {points!r}")
+    return [dict(point) for point in listed]
+
+
+def _checked(
+    base: Algorithm, changes: list[tuple[str, Any]], versions: dict[Any, str]
+) -> effects.Request:
+    request = effects.applied(base.with_settings, dict(changes), versions)
+    algo = request.algo
+    for name, times in collections.Counter(algo.full_name(name) for name, _ in changes).items():
+        if times > 1:
+            raise ValueError(f"{name} is given twice among the grid and the points")
+    algo.check_runnable()
+    return request
+
+
+def _measures(metrics: Any, taken: list[Any]) -> dict[str, Any]:
+    metrics = {} if metrics is None else metrics
+    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
+        raise TypeError(f"metrics must map names to functions of (algo, state); got {metrics!r}")
+    for name in metrics:
+        if name in taken:
+            raise ValueError(f"metrics cannot hold {name!r}, which the result has already")
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]*", name, re.ASCII):
+            raise ValueError(f"metrics need names of letters, digits and ' _.+-'; got {name!r}")
+    return dict(metrics)
+
+
+def _groups(algos: list[Algorithm]) -> list[Group]:
+    members = collections.defaultdict(list)
+    for point, algo in enumerate(algos):
+        leaves, structure = jax.tree.flatten(algo)
+        # A dataset is too large to copy for each run, so runs on another go in another group.
+        data = () if algo.task.interactive else tuple(map(id, jax.tree.leaves(algo.task)))
+        members[structure, tuple((x.shape, x.dtype) for x in leaves), data].append(point)
+    groups = []
+    for points in members.values():
+        columns = zip(*(jax.tree.leaves(algos[point]) for point in points), strict=True)
+        varied = {
+            i: np.stack(column)
+            for i, column in enumerate(columns)
+            if not all(x is column[0] or np.array_equal(x, column[0]) for x in column)
+        }
+        groups.append(Group(algos[points[0]], np.array(points), varied))
+    return groups

@@ -1,0 +1,37 @@
+"""Bringing a state that an earlier format stored into today's layout."""
+
+import numpy as np
+
+from pdrl.envs.observations import Observations
+from pdrl.sweeps.arrays import Arrays
+
+# Format 1 clipped standardised observations here. Its policies were trained with that clip.
+FORMAT_1_CLIP = 10.0
+
+
+def upgraded(state: Arrays, version: int, observations: Observations) -> Arrays:
+    """One run's state from a folder of this format, with the same values and actions as it had."""
+    return _from_format_1(state, observations) if version == 1 else state
+
+
+def _from_format_1(old: Arrays, observations: Observations) -> Arrays:
+    new = dict(old)
+    batches, unit = new.pop("scaling.batches"), old["scaling.reward_unit"]
+    new |= {
+        "scaling.linear_range": np.full_like(unit, FORMAT_1_CLIP),
+        "scaling.tail_slope": np.zeros_like(unit),
+        "scaling.rewards.largest": unit,
+        "scaling.rewards.mean": unit,
+        "scaling.rewards.root_mean_square": unit,
+        "scaling.rewards.count": batches,
+        "scaling.rewards.horizons": batches,
+    }
+    for i, leaf in enumerate(observations.leaves):
+        if (mean := old.get(f"scaling.moments.{i}.mean")) is not None:
+            # A grid shared its moments among its entries, so each now gets a copy.
+            moments = {"mean": mean, "variance": old[f"scaling.moments.{i}.variance"]}
+            moments |= {"count": batches, "anchor": mean, "log_distance": 0, "distances": 0}
+            for name, x in moments.items():
+                new[f"scaling.moments.{i}.{name}"] = np.full(leaf.shape, x, mean.dtype)
+    new.setdefault("learner.count", old["iteration"])  # The fitted critic kept none.
+    return new

@@ -1,0 +1,134 @@
+"""The results of a sweep as they come in."""
+
+import jax
+import numpy as np
+import xarray as xr
+
+from pdrl.algorithms.base import Algorithm
+from pdrl.experience.environments import EPISODES
+from pdrl.sweeps import arrays, averages
+from pdrl.sweeps.arrays import Arrays
+from pdrl.sweeps.experiment import Experiment
+from pdrl.sweeps.runner import NEVER
+
+# The return that counts as solving a task, and the time limit for which it holds.
+SOLVED = {
+    "CartPole-v1": (475, 500),
+    "MountainCar-v0": (-110, 200),
+    "Acrobot-v1": (-100, 500),
+    "Pendulum-v1": (-200, 200),
+    "MountainCarContinuous-v0": (90, 999),
+}
+CURVE = "curves."
+STATE = "state."
+
+
+class Record:
+    """Every run's curves so far, and the states of those that have finished."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        runs = experiment.num_runs
+        self._shape = (runs, max(len(experiment.marks(g.algo)) for g in experiment.groups))
+        self.curves: Arrays = {}
+        self.evaluations = np.zeros(runs, np.int32)
+        self.diverged_at = np.full(runs, NEVER, np.int32)
+        self.finished = np.zeros(runs, bool)
+        self._states: dict[int, tuple[Arrays, int]] = {}
+        if experiment.interactive:
+            self._curve("return")
+
+    def completed(self, runs: np.ndarray, scores: Arrays) -> Arrays:
+        """The next scores of these runs, with the previous means where no episode has ended."""
+        previous = runs, np.maximum(self.evaluations[runs] - 1, 0)
+        return scores | {
+            name: np.where(scores[EPISODES] > 0, scores[name], self._curve(name)[previous])
+            for name in averages.per_episode(scores)
+        }
+
+    def add(self, runs: np.ndarray, scores: Arrays, diverged_at: np.ndarray) -> None:
+        """Take in the next evaluation of these runs."""
+        for name, values in scores.items():
+            self._curve(name)[runs, self.evaluations[runs]] = values
+        self.evaluations[runs] += 1
+        self.diverged_at[runs] = diverged_at
+
+    def finish(self, runs: np.ndarray, stored: Arrays) -> None:
+        """Keep the final states of these runs."""
+        states = states_in(stored)
+        self._states |= {run: (states, row) for row, run in enumerate(runs.tolist())}
+        self.finished[runs] = True
+
+    def state(self, run: int) -> Arrays:
+        """A finished run's state."""
+        return arrays.rows(*self._states[run])
+
+    def export(self, runs: np.ndarray) -> Arrays:
+        """What a checkpoint must hold of these runs' results."""
+        curves = {CURVE + name: curve[runs] for name, curve in self.curves.items()}
+        return curves | {"evaluations": self.evaluations[runs], "flagged": self.diverged_at[runs]}
+
+    @staticmethod
+    def exported(stored: Arrays) -> Arrays:
+        """The arrays of a checkpoint that came from `export`."""
+        counts = ("evaluations", "flagged")
+        return {n: x for n, x in stored.items() if n.startswith(CURVE) or n in counts}
+
+    def restore(self, runs: np.ndarray, stored: Arrays) -> None:
+        """The inverse of `export`."""
+        for name in filter(lambda name: name.startswith(CURVE), stored):
+            self._curve(name.removeprefix(CURVE))[runs] = stored[name]
+        self.evaluations[runs], self.diverged_at[runs] = stored["evaluations"], stored["flagged"]
+
+    def dataset(self) -> xr.Dataset:
+        """The results, labelled. Points that are evaluated at other steps each keep their own."""
+        experiment, count = self.experiment, self.experiment.num_runs
+        steps = [experiment.marks(g.algo) * g.algo.steps_per_iteration for g in experiment.groups]
+        axis = np.unique(np.concatenate(steps))
+        curves = {n: np.full((count, len(axis)), np.nan, x.dtype) for n, x in self.curves.items()}
+        evaluated, stride = np.zeros((count, len(axis)), bool), np.zeros(count)
+        for group, own in zip(experiment.groups, steps, strict=True):
+            runs = experiment.runs_of(group)
+            cells = np.ix_(runs, np.searchsorted(axis, own))
+            evaluated[cells] = np.arange(len(own)) < self.evaluations[runs, None]
+            stride[runs] = group.algo.steps_per_iteration
+            for name, curve in curves.items():
+                curve[cells] = self.curves[name][runs, : len(own)]
+        diverged = self.diverged_at != NEVER
+        # A learner may report a setting, such as its current rate, that is also an axis.
+        data = {n + "_metric" * (n in experiment.coords): curves[n] for n in sorted(curves)} | {
+            "diverged": diverged,
+            "diverged_step": np.where(diverged, self.diverged_at * stride, np.nan),
+            "evaluated": evaluated,
+            "finished": self.finished.copy(),
+        }
+        if "return" in curves:
+            last = self.curves["return"][np.arange(count), self.evaluations - 1]
+            data["final_return"] = np.where(self.finished, last, np.nan)
+        dims = [*experiment.dims, "seed"]
+        shape = [experiment.coords.sizes[dim] for dim in dims]
+        variables = {
+            name: (dims + ["step"] * (x.ndim - 1), x.reshape(*shape, *x.shape[1:]))
+            for name, x in data.items()
+        }
+        solved_at = np.reshape([_solved_at(algo) for algo in experiment.algos], shape[:-1])
+        variables["solved_at"] = (dims[:-1], solved_at)
+        names = dict.fromkeys(algo.name for algo in experiment.bases.values())
+        tasks = dict.fromkeys(algo.task.label for algo in experiment.bases.values())
+        title = f"{', '.join(names)} on {', '.join(tasks)}"
+        return xr.Dataset(variables, experiment.coords, {"title": title}).assign_coords(step=axis)
+
+    def _curve(self, name: str) -> np.ndarray:
+        if name not in self.curves:
+            self.curves[name] = np.full(self._shape, np.nan, jax.dtypes.canonicalize_dtype(float))
+        return self.curves[name]
+
+
+def states_in(stored: Arrays) -> Arrays:
+    """The states among stored arrays."""
+    return {n.removeprefix(STATE): x for n, x in stored.items() if n.startswith(STATE)}
+
+
+def _solved_at(algo: Algorithm) -> float:
+    threshold, limit = SOLVED.get(algo.task.name or "", (np.nan, None))
+    return float(threshold) if algo.task.parameters.get("max_steps_in_episode") == limit else np.nan

@@ -1,0 +1,209 @@
+"""The compiled programs that start, train and evaluate a chunk of runs on all devices."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from pdrl.algorithms.base import Algorithm, State
+from pdrl.algorithms.evaluation import mean_return
+from pdrl.core.module import Metrics
+from pdrl.core.trees import all_finite
+from pdrl.exact import diagnostics
+from pdrl.sweeps import averages
+from pdrl.sweeps.arrays import hide_empty, reveal_empty
+from pdrl.sweeps.experiment import Measures
+
+AXIS = "runs"
+NEVER = -1
+# LLVM's higher levels take twice as long, and their unrolling slows down narrow layers.
+CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+
+
+class Runs(NamedTuple):
+    """What tells the runs of a chunk apart. Every array has the runs as its first axis."""
+
+    seeds: Any
+    leaves: dict[int, Any]  # the algorithm's leaves that vary, by position
+
+
+class Progress(NamedTuple):
+    """Where the runs of a chunk stand. Every array has the runs as its first axis."""
+
+    state: State
+    totals: Metrics  # sums of the step's metrics since the last evaluation
+    errors: Metrics  # what rounding has added to those sums
+    diverged_at: jax.Array  # the iteration at which a run went non-finite, or NEVER
+
+
+def run_keys(seed: Any) -> jax.Array:
+    """The three keys of a run: for `init`, for training and for evaluation.
+
+    Iteration i, counted from 0, steps with `fold_in(training, i)`. An evaluation after n
+    iterations uses `fold_in(evaluation, n)`.
+    """
+    return jax.random.split(jax.random.key(seed), 3)
+
+
+def start_run(algo: Algorithm, keys: jax.Array) -> Progress:
+    """One run before its first step."""
+    state = algo.init(keys[0])
+    metrics = jax.eval_shape(algo.step, keys[1], state)[1]
+    zeros = {name: jnp.zeros(()) for name in metrics}
+    return Progress(state, zeros, zeros, jnp.array(NEVER, jnp.int32))
+
+
+def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: Any) -> Progress:
+    """One run, taken from `span[0]` iterations to `span[1]`."""
+    names = sorted(start.totals)
+
+    def packed(metrics: Metrics) -> jax.Array:
+        return jnp.array([metrics[name] for name in names], float)
+
+    def iterate(i: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        state, total, error, diverged_at = carry
+        # One count for all runs keeps the write into replay a slice update, not a scatter.
+        state = dataclasses.replace(state, iteration=i)
+        state, metrics = algo.step(jax.random.fold_in(keys[1], i), state)
+        values = packed(averages.terms(metrics))
+        # Kahan's sum: a plain one in float32 is off by a percent after a million terms.
+        term = values - error
+        after = total + term
+        return state, after, after - total - term, _flagged(diverged_at, all_finite(values), i + 1)
+
+    carry = (start.state, packed(start.totals), packed(start.errors), start.diverged_at)
+    # The loop would count in 64 bits, where those are enabled, if its bounds were constants.
+    first, last = jnp.asarray(span, jnp.int32)
+    state, total, error, diverged_at = jax.lax.fori_loop(first, last, iterate, carry)
+    totals, errors = (dict(zip(names, x, strict=True)) for x in (total, error))
+    return Progress(state, totals, errors, diverged_at)
+
+
+def evaluate_run(
+    measures: Measures,
+    sizes: Collection[int],
+    algo: Algorithm,
+    keys: jax.Array,
+    progress: Progress,
+    episodes: jax.Array,
+) -> tuple[Metrics, jax.Array]:
+    """One run's scores, which are NaN once it has diverged, and the iteration at which it did."""
+    state = progress.state
+    finite = all_finite(state.without_experience())
+    diverged_at = _flagged(progress.diverged_at, finite, state.iteration)
+    scores = dict(diagnostics.for_sweep(algo, state))
+    if algo.task.interactive:
+        key = jax.random.fold_in(keys[2], state.iteration)
+        scores["return"] = mean_return(algo, key, state, episodes, sizes)
+    for name, measure in measures.items():
+        if name in scores or name in progress.totals:
+            raise ValueError(f"metrics cannot hold {name!r}, which {algo.name} reports already")
+        scores[name] = jnp.asarray(measure(algo, state), float)
+        if scores[name].shape:
+            raise TypeError(f"metric {name!r} must give one number; got {scores[name].shape}")
+    return {n: jnp.where(diverged_at == NEVER, x, jnp.nan) for n, x in scores.items()}, diverged_at
+
+
+class Runner:
+    """Runs one algorithm for chunks of one size, on one host's devices.
+
+    Args:
+        algo: Gives the static settings, and the leaves that all runs share.
+        example: A chunk, for its shapes. Its size must divide by the number of devices.
+        devices: Where to run.
+
+    Attributes:
+        template: The shapes of a chunk's `Progress`.
+        training: The traced training program.
+    """
+
+    def __init__(self, algo: Algorithm, example: Runs, devices: Sequence[Any]) -> None:
+        self.mesh = Mesh(np.array(devices), (AXIS,))
+        self.sharding = NamedSharding(self.mesh, PartitionSpec(AXIS))
+        leaves, self.structure = jax.tree.flatten(algo)
+        # Arguments and not constants, so that a changed value finds its program in the cache.
+        self.shared = jax.device_put(leaves, NamedSharding(self.mesh, PartitionSpec()))
+        self.example = self.place(example)
+        self._starting = self._sharded(start_run, 0).trace(self.shared, self.example)
+        self.template = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding),
+            self._starting.out_info,
+        )
+        self.training = self._sharded(train_run, 1, 1).trace(
+            self.shared, self.example, self.template, np.zeros(2, np.int32)
+        )
+
+    def compile(
+        self,
+        measures: Measures,
+        episodes: Collection[int],
+        meanwhile: Callable[[], Any] | None = None,
+    ) -> int:
+        """Compile for evaluations of these sizes, and give the bytes that a device then needs.
+
+        `meanwhile` is called while the compiler works.
+        """
+        options = CPU_OPTIONS if self.mesh.devices[0].platform == "cpu" else None
+        scorer = self._sharded(functools.partial(evaluate_run, measures, episodes), 1, 1)
+        # XLA compiles outside the interpreter's lock, so each program overlaps the next's tracing.
+        with ThreadPoolExecutor() as pool:
+            jobs = [
+                pool.submit(x.lower().compile, options) for x in (self.training, self._starting)
+            ]
+            scoring = scorer.lower(self.shared, self.example, self.template, np.int32(0))
+            jobs.append(pool.submit(scoring.compile, options))
+            if meanwhile:
+                meanwhile()
+        programs = self._train, self._start, self._evaluate = [job.result() for job in jobs]
+        sizes = [program.memory_analysis() for program in programs]
+        return max(s.temp_size_in_bytes for s in sizes) + sizes[0].output_size_in_bytes
+
+    def place(self, tree: Any) -> Any:
+        """Spread arrays over the devices, along their first axis."""
+        return jax.device_put(tree, self.sharding)
+
+    def start(self, runs: Runs) -> Progress:
+        """The runs before their first step."""
+        return self._start(self.shared, runs)
+
+    def train(self, runs: Runs, progress: Progress, first: int, last: int) -> Progress:
+        """Take the runs from `first` iterations to `last`. This consumes `progress`."""
+        return self._train(self.shared, runs, progress, np.array([first, last], np.int32))
+
+    def evaluate(
+        self, runs: Runs, progress: Progress, episodes: int, iterations: int
+    ) -> tuple[Progress, dict[str, np.ndarray]]:
+        """The progress with its sums cleared, and the scores with the means of those sums."""
+        scores, diverged_at = self._evaluate(self.shared, runs, progress, np.int32(episodes))
+        scores, totals = jax.device_get((scores, progress.totals))
+        cleared = self.place([jax.tree.map(np.zeros_like, totals) for _ in range(2)])
+        means = averages.means(totals, iterations)
+        return Progress(progress.state, cleared[0], cleared[1], diverged_at), scores | means
+
+    def _sharded(self, one_run: Callable[..., Any], batched: int, common: int = 0) -> Any:
+        """`one_run(algo, keys, *args)` for a chunk: `batched` arguments, then `common` ones."""
+
+        def one(shared: list[Any], run: Runs, *args: Any) -> Any:
+            leaves = [run.leaves.get(i, leaf) for i, leaf in enumerate(shared)]
+            algo = jax.tree.unflatten(self.structure, leaves)
+            return hide_empty(one_run(algo, run_keys(run.seeds), *reveal_empty(args)))
+
+        axes = (None, 0, *[0] * batched, *[None] * common)
+        program = jax.shard_map(
+            jax.vmap(one, axes),
+            mesh=self.mesh,
+            in_specs=tuple(PartitionSpec() if a is None else PartitionSpec(AXIS) for a in axes),
+            out_specs=PartitionSpec(AXIS),
+            check_vma=False,
+        )
+        return jax.jit(program, donate_argnums=2 if one_run is train_run else ())
+
+
+def _flagged(diverged_at: jax.Array, finite: jax.Array, iteration: jax.Array) -> jax.Array:
+    return jnp.where((diverged_at == NEVER) & ~finite, iteration, diverged_at)

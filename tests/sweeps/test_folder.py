@@ -1,0 +1,259 @@
+import json
+import os
+import resource
+import shutil
+import signal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+from sweep_toys import DATA, POSITION, Logged, small, walk
+
+import pdrl
+from pdrl.algorithms.catalogue import ALGORITHMS
+from pdrl.sweeps import chunks
+from pdrl.sweeps.description import describe, describe_settings, rebuild
+from pdrl.sweeps.experiment import Experiment
+from pdrl.sweeps.parts import survey
+
+# After a read or a write has failed, Orbax's other requests find its event loop closed.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def two_runs_a_chunk():
+    # A test run that was started in the background inherits an ignored SIGINT.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunks, "preferred_runs_per_device", lambda algo: 1)
+        patch.setattr(jax, "local_device_count", lambda: 2)
+        yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def run(out, algo=None, **arguments):
+    arguments = {"seeds": 3, "grid": {"drift": [1, 2]}, "evals": 4, "metrics": POSITION} | arguments
+    return pdrl.sweep(algo or walk(), out=out, **arguments)
+
+
+def at(number, step, action):
+    return lambda event: action() if (event.run, event.step) == (number, step) else None
+
+
+def interrupt(out, number, step):
+    with pytest.raises(KeyboardInterrupt):
+        run(out, callback=at(number, step, lambda: signal.raise_signal(signal.SIGINT)))
+
+
+def resume(out, whole):
+    """Finish the sweep, check it against the uninterrupted one, and give the work that it took."""
+    events = []
+    result, loaded = run(out, callback=events.append), pdrl.load(out, walk())
+    for found in (result, loaded):
+        xr.testing.assert_identical(found.metrics, whole.metrics)
+        for where in ({"drift": 1, "seed": 0}, {"drift": 1, "seed": 2}, {"drift": 2, "seed": 2}):
+            assert eqx.tree_equal(found.state(**where), whole.state(**where))
+    return [(event.run, event.step) for event in events]
+
+
+def parts_in(folder):
+    return survey(folder, 2)[0]
+
+
+def contents(folder):
+    return {p: (p.stat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in folder.rglob("*")}
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return run(None)
+
+
+@pytest.fixture
+def halfway(tmp_path):
+    """Runs 0 and 1 have finished. Runs 2 and 3 have checkpoints at steps 50 and 75."""
+    interrupt(tmp_path, 2, 50)
+    interrupt(tmp_path, 2, 75)
+    return tmp_path
+
+
+def test_ctrl_c_saves_first_and_resuming_repeats_no_work(halfway, whole):
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    before = json.loads((halfway / "experiment.json").read_text())
+    assert resume(halfway, whole)[:3] == [(2, 100), (3, 100), (4, 25)]
+    assert json.loads((halfway / "experiment.json").read_text()) == before
+    assert not list((halfway / "checkpoints").iterdir())
+    assert resume(halfway, whole) == []
+
+
+def test_an_unfinished_sweep_loads(halfway, whole):
+    with pytest.raises(ZeroDivisionError):  # A resume that dies before it saves must lose nothing.
+        run(halfway, callback=lambda event: 1 / 0)
+    result = pdrl.load(halfway, walk())
+    assert result.metrics["finished"].values.tolist() == [[True, True, False], [False] * 3]
+    assert result.metrics["evaluated"].sum("step").values.tolist() == [[4, 4, 3], [3, 0, 0]]
+    expected = whole.metrics["position"].where(result.metrics["evaluated"])
+    xr.testing.assert_equal(result.metrics["position"], expected)
+    assert result.summary("position")["runs"].values.tolist() == [2, 0]
+    assert result.state(drift=1, seed=1).position == whole.state(drift=1, seed=1).position
+    with pytest.raises(ValueError, match="not finished"):
+        result.state(drift=1, seed=2)
+
+
+def test_a_resume_keeps_its_chunks_and_follows_other_devices(halfway, whole, monkeypatch):
+    def layout():
+        return json.loads((halfway / "experiment.json").read_text())["chunks"]["0"]
+
+    monkeypatch.setattr(chunks, "preferred_runs_per_device", lambda algo: 3)
+    interrupt(halfway, 4, 25)
+    assert layout() == {"runs_per_device": 1, "devices": 2, "hosts": 1}
+    monkeypatch.setattr(chunks, "preferred_runs_per_device", lambda algo: 1)
+    monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    assert resume(halfway, whole) == [(run, step) for run in (4, 5) for step in (50, 75, 100)]
+    assert layout()["devices"] == 1
+
+
+def test_checkpoints_fall_by_the_clock_and_two_are_kept(tmp_path, whole):
+    with pytest.raises(ZeroDivisionError):
+        run(tmp_path, checkpoint_every=1e-9, callback=at(0, 25, lambda: 1 / 0))
+    assert [part.iteration for part in parts_in(tmp_path / "checkpoints")] == [23, 24]
+    resume(tmp_path, whole)
+
+
+@pytest.mark.parametrize(("kind", "redone"), [("checkpoints", (2, 75)), ("policies", (0, 25))])
+def test_a_torn_part_costs_only_its_own_work(halfway, whole, kind, redone):
+    for file in (parts_in(halfway / kind)[-1].path / "arrays").rglob("d/*"):
+        os.truncate(file, file.stat().st_size // 2)
+    with pytest.warns(UserWarning, match="damaged"):
+        work = resume(halfway, whole)
+    assert redone in work and (2, 50) not in work
+    assert len(list((halfway / kind).glob("*.damaged-*"))) == 1
+
+
+def test_a_part_that_was_never_committed_does_not_count(halfway, whole):
+    (parts_in(halfway / "checkpoints")[-1].path / "runs.json").unlink()
+    assert resume(halfway, whole)[0] == (2, 75)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_usable(halfway, whole):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    fill = at(4, 25, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1])))
+    with pytest.raises(OSError, match=r"could not write.*intact"):
+        try:
+            run(halfway, callback=fill)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert resume(halfway, whole)[0] == (2, 100)
+
+
+def test_a_folder_in_other_use_is_refused_and_left_untouched(halfway):
+    before = contents(halfway)
+    others = {
+        "noise is 1.0 there and 2.0 here": {"algo": walk(noise=2)},
+        "total_steps is 100 there and 200 here": {"algo": walk(total_steps=200)},
+        r"seeds is \[0, 1, 2\] there and \[0, 1\] here": {"seeds": 2},
+        "drift is 2 there and 3 here": {"grid": {"drift": [1, 3]}},
+        "evals is 4": {"evals": 5},
+        "env_arrays": {"algo": walk(Logged(DATA.rewards + 1))},
+        "its code": {"metrics": {"position": lambda algo, state: -state.position}},
+    }
+    for reason, arguments in others.items():
+        with pytest.raises(ValueError, match="another experiment: " + reason):
+            run(halfway, **arguments)
+    with pytest.raises(ValueError, match="other files, such as 0"):
+        run(halfway / "policies")
+    with pytest.raises(ValueError, match="cannot be used"):
+        run(halfway / "metrics.nc")
+    assert contents(halfway) == before
+
+
+def test_a_folder_whose_sweep_is_running_is_refused(tmp_path, whole):
+    def again():
+        before = contents(tmp_path)
+        with pytest.raises(ValueError, match="still running"):
+            run(tmp_path)
+        refused.append(contents(tmp_path) == before)
+
+    refused = []
+    result = run(tmp_path, callback=at(0, 50, again))
+    assert refused == [True]
+    xr.testing.assert_identical(result.metrics, whole.metrics)
+
+
+def test_code_is_told_apart_by_what_it_computes():
+    def identity(table, constant=1.0, function=jnp.tanh):
+        inner = jax.jit(lambda x: jnp.sum(x * table))
+        return json.dumps(describe(Experiment(walk(bend=lambda x: function(inner(x)) + constant))))
+
+    table, changed = np.ones(1000, np.float32), np.ones(1000, np.float32)
+    changed[500] = 2
+    assert identity(table) == identity(table.copy())
+    variants = [(table,), (changed,), (table, 1.0001), (table, 1.0, jnp.sin)]
+    assert len({identity(*variant) for variant in variants}) == 4
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_json_rebuilds_every_algorithm(name):
+    algo = pdrl.make(name, "CartPole-v1", gravity=3.3)
+    stored = json.loads(json.dumps(describe_settings(Experiment(algo)) | {"seeds": [0]}))
+    (rebuilt,) = rebuild(stored).algos
+    assert eqx.tree_equal((rebuilt.task, rebuilt.settings), (algo.task, algo.settings))
+
+
+def test_a_later_format_is_refused(tmp_path):
+    (tmp_path / "experiment.json").write_text(json.dumps({"pdrl_format": 3}))
+    with pytest.raises(ValueError, match="format 3"):
+        pdrl.load(tmp_path)
+
+
+def test_a_moved_folder_gives_back_the_policy_with_its_normaliser(tmp_path):
+    algo = small("dqn", "Acrobot-v1", normalise_obs=True, max_steps_in_episode=20)
+    grid = {"hidden": [(4, 3)], "link_mass_1": np.array([0.7, 1.1], np.float32)}
+    result = pdrl.sweep(algo, 1, grid, tmp_path / "a", evals=1, episodes=1)
+    shutil.move(tmp_path / "a", tmp_path / "b")
+    loaded = pdrl.load(tmp_path / "b")
+    where = {"hidden": (4, 3), "env.link_mass_1": 1.1}
+    assert eqx.tree_equal(loaded.algorithm(**where), result.algorithm(**where))
+    assert eqx.tree_equal(loaded.state(**where), result.state(**where))
+    policy, (moments,) = loaded.policy(**where), result.state(**where).scaling.moments
+    one_deviation = moments.mean + jnp.sqrt(moments.variance)
+    policy(one_deviation)  # Acting must not move the statistics.
+    np.testing.assert_allclose(policy.state.scaling.obs(one_deviation), 1, rtol=1e-3)
+    plain = xr.load_dataset(tmp_path / "b" / "metrics.nc")
+    assert plain["return"].sel(hidden="4x3", link_mass_1=1.1, seed=0, step=60) == -20
+    assert plain["diverged"].dtype == bool and plain["solved_at"].isnull().all()
+
+
+def test_a_dataset_is_named_by_its_hash_and_needed_again_to_load(tmp_path):
+    def on(rewards):
+        data = pdrl.Dataset([0, 1], [0, 1], rewards, [1, 0], [False, True])
+        return pdrl.make("dqn", data, network="tabular", total_steps=40, batch_size=2)
+
+    value = {"return": lambda algo, state: algo.q_values(state, 1)[1]}
+    result = pdrl.sweep(on([0, 1]), out=tmp_path, evals=1, metrics=value)
+    with pytest.raises(ValueError, match="logged data"):
+        pdrl.load(tmp_path).state()
+    with pytest.raises(ValueError, match="env_arrays"):
+        pdrl.load(tmp_path, on([0, 2])).state()
+    state = pdrl.load(tmp_path, on([0, 1])).state()
+    assert on([0, 1]).q_values(state, 1)[1] == pytest.approx(result.summary()["mean"].item())
+
+
+def test_loading_says_what_it_needs_of_the_users_code(tmp_path):
+    def network(activation):
+        return lambda key: eqx.nn.MLP(4, 2, 5, 1, lambda x: activation(x), key=key)
+
+    algo = small("dqn", primal=network(jnp.tanh))
+    result = pdrl.sweep(algo, out=tmp_path, evals=1, episodes=1)
+    assert pdrl.load(tmp_path).metrics["finished"].all()
+    with pytest.raises(ValueError, match=r"your own primal.*algo="):
+        pdrl.load(tmp_path).policy()
+    with pytest.raises(ValueError, match=r"gamma is 0\.99 there and 0\.5 here"):
+        pdrl.load(tmp_path, algo.replace(gamma=0.5)).policy()
+    with pytest.warns(UserWarning, match="not the one"):
+        pdrl.load(tmp_path, algo.replace(primal=network(jnp.sin))).policy()
+    state = pdrl.load(tmp_path, small("dqn", primal=network(jnp.tanh))).state()
+    np.testing.assert_array_equal(*(algo.q_values(s, jnp.ones(4)) for s in (state, result.state())))
