@@ -30,12 +30,11 @@ def learn(**fields):
     return LEARNER.step(KEY, LEARNER.init(Q, Q), BATCH._replace(**fields))
 
 
-IN_PYTHON = [
+BAD_VALUES = [
     (lambda: pdrl.make("sac", TASK), "unknown algorithm 'sac'.* from pd-q, "),
     (lambda: pdrl.make(TASK, "qrc"), "is an environment; the algorithm comes first"),
     (lambda: pdrl.make("qrc", "CartPole-v0"), "did you mean 'CartPole-v1'"),
     (lambda: pdrl.make("qrc", "LunarLander-v3"), "unknown environment.*`pdrl list` shows"),
-    (lambda: pdrl.make("qrc", gymnasium.make(TASK)), "Gymnasium's, call a learner from your own"),
     (lambda: qrc(learning_rate=0.1), "qrc calls it 'primal_lr'"),
     (lambda: pdrl.make("ac", TASK, lr=0.1), "ac calls it 'actor_lr' or 'critic_lr'"),
     (lambda: pdrl.make("ppo", TASK, gae_lambda=0.9), "ppo calls it 'trace_decay'"),
@@ -43,6 +42,9 @@ IN_PYTHON = [
     (lambda: qrc(temperature=1.0), "unknown setting 'temperature'; `pdrl list qrc` shows"),
     (lambda: qrc(seed=3), "seed is not a setting: give seeds to pdrl.sweep"),
     (lambda: qrc(gamma=99), "gamma must be .* at most 1; got 99"),
+]
+BAD_TYPES = [
+    (lambda: pdrl.make("qrc", gymnasium.make(TASK)), "Gymnasium's, call a learner from your own"),
     (lambda: qrc(primal_lr=[1e-3, 1e-2]), "primal_lr must be one number .*use a grid"),
     (lambda: qrc(primal_lr=optax.linear_schedule(1, 0, 9)), "for a schedule, see schedule"),
     (lambda: qrc(optimizer=optax.adam(1e-3)), "function of the rate, such as optax.adam"),
@@ -51,25 +53,33 @@ IN_PYTHON = [
     (lambda: qrc(operator=pdrl.Optimality), r"not a class: write Optimality\("),
     (lambda: qrc(primal=Q), "function from a key to a network"),
     (lambda: qrc(primal=lambda: Q), "as in primal=lambda key: "),
-    (lambda: qrc(primal=lambda k: pdrl.MLP(k, 5, 2)).init(KEY), r"primal failed on .* \(4,\)"),
     (lambda: qrc(primal=lambda k: flax.linen.Dense(2)).init(KEY), "got Dense. Use pdrl.MLP"),
     (lambda: qrc().init(0), r"key must be one random key, such as jax.random.key\(0\)"),
     (lambda: qrc().init(jax.random.split(KEY, 3)), "several under jax.vmap"),
     (lambda: qrc().step(state(), KEY), r"The call is step\(key, state\)"),
     (lambda: qrc().step(KEY, (state(), {})), "step .which returns state, metrics.*got tuple"),
     (lambda: qrc().act(KEY, OBS, state()), r"The call is act\(key, state, obs\)"),
-    (lambda: qrc().act(KEY, state(), np.zeros((5, 4))), "one observation, or a batch under"),
     (lambda: qrc().act(KEY, state(), (OBS, {})), "what reset returned, give only the first"),
     (lambda: pdrl.evaluate(qrc(), state(), KEY), r"The call is evaluate\(algo, key, state\)"),
     (lambda: pdrl.MLP(4, 2, KEY), r"The call is MLP\(key, inputs, outputs"),
     (lambda: LEARNER.step(KEY, BATCH, LEARNER.init(Q, Q)), r"is step\(key, state, batch\)"),
-    (lambda: learn(discount=0.99), "batch.discount has shape .* needs the leading axes"),
     (lambda: learn(discount=np.ones(8, bool)), r"booleans; give gamma \* \(1 - terminated\)"),
-    (lambda: learn(action=np.zeros(8)), "because batch.action holds floats"),
     (lambda: pdrl.sweep("qrc", 4), "algo must come from pdrl.make"),
     (lambda: pdrl.sweep(qrc(), jax.random.split(KEY)), "seeds must be a count or a list of int"),
     (lambda: pdrl.sweep(qrc(), 2, {"gamma": 0.9}), "gamma must be a list of values"),
     (lambda: pdrl.sweep(qrc(), 2, "runs/a"), "a folder as out="),
+]
+# Shapes are checked by chex, which raises AssertionError.
+BAD_SHAPES = [
+    (lambda: qrc(primal=lambda k: pdrl.MLP(k, 5, 2)).init(KEY), r"primal failed on .* \(4,\)"),
+    (lambda: qrc().act(KEY, state(), np.zeros((5, 4))), "one observation, or a batch under"),
+    (lambda: learn(discount=0.99), "batch.discount has shape .* needs the leading axes"),
+    (lambda: learn(action=np.zeros(8)), "because batch.action holds floats"),
+]
+IN_PYTHON = [
+    *((ValueError, *case) for case in BAD_VALUES),
+    *((TypeError, *case) for case in BAD_TYPES),
+    *((AssertionError, *case) for case in BAD_SHAPES),
 ]
 ON_THE_COMMAND_LINE = {
     "train qrc": "required: ENV",
@@ -90,9 +100,9 @@ ON_THE_COMMAND_LINE = {
 }
 
 
-@pytest.mark.parametrize("mistake, message", IN_PYTHON, ids=[x[1] for x in IN_PYTHON])
-def test_in_python(mistake, message):
-    with pytest.raises((ValueError, TypeError, AssertionError), match=message):
+@pytest.mark.parametrize("error, mistake, message", IN_PYTHON, ids=[x[2] for x in IN_PYTHON])
+def test_in_python(error, mistake, message):
+    with pytest.raises(error, match=message):
         mistake()
 
 
