@@ -13,12 +13,13 @@ from pdrl.algorithms.base import Algorithm, State
 from pdrl.core.module import Module
 from pdrl.core.settings import count, function, real
 from pdrl.envs.observations import Observations
+from pdrl.exact import diagnostics
 
 
 class Logged(Module):
     """Stands where a dataset does: arrays, and nothing to be evaluated in."""
 
-    rewards: Any
+    rows: Any
     name, label, interactive = None, "logged", False
 
     @property
@@ -66,6 +67,12 @@ class Walk(Algorithm):
         return state.position
 
 
+def _unless_a_walk(for_sweep):
+    return lambda algo, state: {} if isinstance(algo, Walk) else for_sweep(algo, state)
+
+
+# A walk has no values whose error a sweep could estimate.
+diagnostics.for_sweep = _unless_a_walk(diagnostics.for_sweep)
 DATA = Logged(np.arange(100, dtype=np.float32))
 POSITION = {"position": lambda algo, state: state.position}
 

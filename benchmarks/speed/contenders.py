@@ -150,9 +150,11 @@ def training_alone(work):
     """A sweep's chunks with no evaluation, metrics or checkpoints."""
     pdrl.use_cpu_cores()
     from pdrl.sweeps import chunks
+    from pdrl.sweeps.experiment import adapted
 
     algo = work.make()
-    layout = chunks.plan(algo, work.runs, chunks.state_bytes(algo)[0], chunks.Room.measure(None))
+    run_bytes = chunks.state_bytes(adapted(algo))[0]
+    layout = chunks.plan(adapted(algo), work.runs, run_bytes, chunks.Room.measure(None))
     return pmapped(scanned_run(algo), work, layout.runs_per_device)
 
 

@@ -21,14 +21,16 @@ MAX_ANNOTATED = 100
 MAX_TICKS = 16
 
 
-def curves(scores: xr.DataArray, statistic: str, ax: Axes | None, name: str = "") -> Axes:
+def curves(
+    scores: xr.DataArray, statistic: str, ax: Axes | None, unit: str | None, name: str = ""
+) -> Axes:
     """A line against steps for each point, in a band that is its 95% interval."""
     ax = _axes(ax)
     for caption, line in _lines(scores, "step"):
         line = line.dropna("step", how="all")
         _band(ax, line["step"].values, line, statistic, ", ".join(filter(None, [name, caption])))
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return _finish(ax, "environment steps", _quantity(scores, statistic))
+    return _finish(ax, unit or "environment steps", _quantity(scores, statistic))
 
 
 def sensitivity(scores: xr.DataArray, setting: str, statistic: str, ax: Axes | None) -> Axes:

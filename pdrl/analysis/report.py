@@ -86,7 +86,9 @@ class Report:
     def draw_curves(self, ax: Any, count: int = MAX_CURVES, name: str = "") -> None:
         """The learning curves of the leading points."""
         for point in self.leading(count):
-            plots.curves(self.curves.isel(point), "iqm", ax, name)
+            plots.curves(
+                self.curves.isel(point), "iqm", ax, self.metrics.attrs.get("step_unit"), name
+            )
 
     def write(self, folder: Path, prefix: str = "") -> list[Path]:
         """Write the table as CSV, and the plots that suit the sweep's axes."""

@@ -19,6 +19,7 @@ from pdrl.sweeps import arrays, description, folder, labels, manifest, migration
 from pdrl.sweeps.arrays import Arrays
 from pdrl.sweeps.experiment import Algorithms, Grid, Points
 from pdrl.sweeps.finished_runs import FinishedRuns
+from pdrl.sweeps.trainable import Trainable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,10 +58,10 @@ class Result:
     def __init__(
         self,
         metrics: xr.Dataset,
-        algorithm_at: Callable[[int], Algorithm],
+        trainable_at: Callable[[int], Trainable],
         state_of: Callable[[int], Arrays],
     ) -> None:
-        self.metrics, self._algorithm_at, self._state_of = metrics, algorithm_at, state_of
+        self.metrics, self._trainable_at, self._state_of = metrics, trainable_at, state_of
         # A copy, so that selections still mean the same if the user rearranges `metrics`.
         self._finished = metrics["finished"].copy()
 
@@ -69,26 +70,33 @@ class Result:
         return f"<Result of {self.metrics.attrs.get('title')} ({sizes})>"
 
     def algorithm(self, **where: Any) -> Any:
-        """The algorithm with one point's settings."""
-        run = self._run({"seed": self._finished["seed"].values[0]} | where)
-        return self._algorithm_at(run // self._finished.sizes["seed"])
+        """The algorithm, or your own module, with one point's settings."""
+        return self._trainable(where).source
 
     def state(self, **where: Any) -> Any:
-        """One run's final state, for `act`, `q_values` and `pdrl.evaluate`. It has no buffer."""
+        """One run's final state, for `act`, `q_values` and `pdrl.evaluate`. It has no buffer.
+
+        For your own module it is the whole state, as its `step` returned it.
+        """
         run = self._run(where)
         if not self._finished.values.flat[run]:
             raise ValueError(f"the run at {labels.caption(where)} has not finished")
-        template = jax.eval_shape(self.algorithm(**where).init, jax.random.key(0))
-        template = arrays.hide_empty(template.without_experience())
-        state = arrays.unflatten(template, self._state_of(run))
-        return jax.tree.map(jnp.array, arrays.reveal_empty(state))
+        trainable = self._trainable(where)
+        template = trainable.final_state(jax.eval_shape(trainable.init, jax.random.key(0)))
+        state = arrays.unflatten(arrays.hide_empty(template), self._state_of(run))
+        return trainable.source_state(jax.tree.map(jnp.array, arrays.reveal_empty(state)))
 
     def policy(self, **where: Any) -> Policy:
         """One run's final policy. A stochastic one takes `key=`, or else makes fresh draws."""
+        if not isinstance(algo := self.algorithm(**where), Algorithm):
+            raise TypeError(
+                f"{type(algo).__name__} has no policy, because it does not come from pdrl.make; "
+                "result.state(...) gives a run's final state"
+            )
         if self.metrics["diverged"].isel(self._position(where)):
             message = f"the run at {labels.caption(where)} diverged, so its actions mean nothing"
             warnings.warn(message, stacklevel=2)
-        return Policy(self.algorithm(**where), self.state(**where))
+        return Policy(algo, self.state(**where))
 
     def scores(
         self, metric: str | None = None, *, minimise: bool | None = None, **where: Any
@@ -141,7 +149,7 @@ class Result:
     ) -> "Axes":
         """Learning curves, with 95% bands."""
         scores = statistics.curves(self._selected(where), self._metric(metric), minimise)
-        return _plots().curves(scores, statistic, ax)
+        return _plots().curves(scores, statistic, ax, self.metrics.attrs.get("step_unit"))
 
     def plot_sensitivity(
         self,
@@ -171,6 +179,10 @@ class Result:
         """The final score over two settings."""
         scores = self.scores(metric, minimise=minimise, **where)
         return _plots().heat_map(scores, x, y, statistic, ax)
+
+    def _trainable(self, where: Mapping[str, Any]) -> Trainable:
+        run = self._run({"seed": self._finished["seed"].values[0]} | dict(where))
+        return self._trainable_at(run // self._finished.sizes["seed"])
 
     def _metric(self, metric: str | None) -> str:
         return statistics.chosen_metric(self.metrics, metric)
@@ -219,8 +231,8 @@ def load(
 ) -> Result:
     """The result in a sweep's folder, whether or not the sweep has finished.
 
-    Metrics need only the folder. So do policies, unless the sweep used your own environment,
-    dataset, network or other code: then pass the `algo`, `grid` or `points` that held it.
+    Metrics need only the folder. So do policies, unless the sweep used your own module,
+    environment, dataset or other code: then pass the `algo`, `grid` or `points` that held it.
     """
     path = folder.as_path(out)
     written = manifest.read(path)
@@ -230,10 +242,10 @@ def load(
     rebuilt = functools.cache(lambda: description.rebuild(stored, algo, grid, points, current))
 
     @functools.cache
-    def algorithm_at(point: int) -> Algorithm:
+    def trainable_at(point: int) -> Trainable:
         if reason := manifest.other_precision(written):
             raise ValueError(f"the policies in {path} need the precision of their sweep: {reason}")
-        found = rebuilt().algos[point]
+        found = rebuilt().trainables[point]
         acting = next(group["acting"] for group in stored["programs"] if point in group["points"])
         # Other versions of the libraries trace other programs, so then a change shows nothing.
         if current and description.acting_program(found) != acting:
@@ -245,10 +257,10 @@ def load(
     finished = FinishedRuns(path, written["pdrl_format"], metrics)
 
     def state_of(run: int) -> Arrays:
-        observations = algorithm_at(run // len(stored["seeds"])).task.observations
-        return migration.upgraded(finished.state(run), written["pdrl_format"], observations)
+        algo = trainable_at(run // len(stored["seeds"])).source
+        return migration.upgraded(finished.state(run), written["pdrl_format"], algo)
 
-    return Result(metrics, algorithm_at, state_of)
+    return Result(metrics, trainable_at, state_of)
 
 
 def _plots() -> Any:

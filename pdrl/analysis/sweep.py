@@ -18,13 +18,13 @@ from pdrl.sweeps.experiment import (
     Algorithms,
     Experiment,
     Grid,
-    Measures,
     Points,
 )
 from pdrl.sweeps.folder import Folder, PathLike, as_path, claim
 from pdrl.sweeps.monitor import Event, Monitor
 from pdrl.sweeps.pacing import Pacer, reclaim_sigterm
 from pdrl.sweeps.record import Record
+from pdrl.sweeps.trainable import MetricFunctions
 from pdrl.sweeps.training import Training
 
 
@@ -37,7 +37,7 @@ def sweep(
     points: Points | None = None,
     evals: int = EVALS,
     episodes: int | tuple[int, int] = EPISODES,
-    metrics: Measures | None = None,
+    metrics: MetricFunctions | None = None,
     callback: Callable[[Event], Any] | None = None,
     checkpoint_every: float | None = None,
     memory: float | None = None,
@@ -45,7 +45,8 @@ def sweep(
     """Train every seed at every point, on all devices.
 
     Args:
-        algo: From `pdrl.make`. A list or dict of several adds the axis "algorithm".
+        algo: From `pdrl.make`, or any equinox module with `init(key)`, `step(key, state)` and
+            `num_iterations`. A list or dict of several adds the axis "algorithm".
         seeds: A count, for seeds 0 to n - 1, or a list of integers.
         grid: An axis for each setting: its values, or a dict from labels to values.
         out: A folder for results and checkpoints. Calling again with the same one resumes.
@@ -76,7 +77,7 @@ def conduct(
     room = chunks.Room.measure(_positive("memory", memory))
     record, monitor = Record(experiment), Monitor(experiment, callback)
     for group in experiment.groups:  # So that a group that cannot fit is refused now.
-        chunks.plan(group.algo, 1, chunks.state_bytes(group.algo)[0], room)
+        chunks.plan(group.trainable, 1, chunks.state_bytes(group.trainable)[0], room)
     # SIGTERM waits until all hosts know of it and the folder is released, even while compiling.
     with pacer.deferring(signal.SIGTERM), holding or nullcontext() as folder:
         if folder:
@@ -93,7 +94,7 @@ def conduct(
     if diverged := int(metrics["diverged"].sum()):
         message = f"{diverged} of {experiment.num_runs} runs diverged; see metrics['diverged']"
         warnings.warn(message, stacklevel=3)
-    return Result(metrics, experiment.algos.__getitem__, record.state)
+    return Result(metrics, experiment.trainables.__getitem__, record.state)
 
 
 def _restore_finished(folder: Folder, record: Record, monitor: Monitor) -> None:

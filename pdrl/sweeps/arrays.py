@@ -1,7 +1,7 @@
 """Pytrees as named arrays, which is how states are kept and stored."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -70,6 +70,12 @@ def rows(arrays: Arrays, index: Any) -> Arrays:
 def concatenate(pieces: Sequence[Arrays]) -> Arrays:
     """Like sets of arrays, end to end."""
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def layout(tree: PyTree) -> Hashable:
+    """All that decides a module's programs: its static fields and the shapes of its leaves."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 def digest(items: Iterable[Any]) -> str:

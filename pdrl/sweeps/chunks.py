@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 
-from pdrl.algorithms.base import Algorithm
 from pdrl.sweeps import limits
 from pdrl.sweeps.devices import largest, processes_here
+from pdrl.sweeps.trainable import Trainable
 
 CPU_CACHE_BYTES = 2**19
 CPU_RUNS_PER_DEVICE = (4, 64)
@@ -51,7 +51,7 @@ class Room(NamedTuple):
         return cls(*(-largest(-device, -host)).tolist())
 
 
-def preferred_runs_per_device(algo: Algorithm) -> float:
+def preferred_runs_per_device(trainable: Trainable) -> float:
     """The most runs that are worth giving a device at once, memory aside.
 
     A CPU wants enough to share the cost of starting each kernel, but no more than keep their
@@ -59,58 +59,60 @@ def preferred_runs_per_device(algo: Algorithm) -> float:
     """
     if jax.local_devices()[0].platform != "cpu":
         return math.inf
-    state, experience = state_bytes(algo)
+    state, experience = state_bytes(trainable)
     fewest, most = CPU_RUNS_PER_DEVICE
-    return min(max(CPU_CACHE_BYTES // (state - experience), fewest), most)
+    return min(max(CPU_CACHE_BYTES // max(state - experience, 1), fewest), most)
 
 
 def plan(
-    algo: Algorithm, runs: int, run_bytes: float, room: Room, recorded: Layout | None = None
+    trainable: Trainable, runs: int, run_bytes: float, room: Room, recorded: Layout | None = None
 ) -> Layout:
     """Equal chunks that fit. On the same devices, those `recorded` earlier, if they do."""
     if run_bytes > min(room):
-        raise ValueError(_too_large(algo, run_bytes, min(room)))
+        raise ValueError(_too_large(trainable, run_bytes, min(room)))
     hosts = jax.process_count()
     devices = min(jax.local_device_count(), math.ceil(runs / hosts), int(room.host // run_bytes))
     fits = int(min(room.device, room.host / devices) // run_bytes)
     if recorded and recorded[1:] == (devices, hosts) and recorded.runs_per_device <= fits:
         return recorded
     share = math.ceil(runs / (devices * hosts))
-    chunks = math.ceil(share / min(fits, preferred_runs_per_device(algo)))
+    chunks = math.ceil(share / min(fits, preferred_runs_per_device(trainable)))
     return Layout(math.ceil(share / chunks), devices, hosts)
 
 
-def halved(algo: Algorithm, layout: Layout) -> Layout:
+def halved(trainable: Trainable, layout: Layout) -> Layout:
     """The layout to try after the compiler has found that this one does not fit."""
     if layout.runs_per_device == 1:
-        advice = _advice(algo, ("buffer_size", "batch_size", "num_envs", "hidden"))
-        raise ValueError(f"one run of {algo.name} does not fit in a device's memory; {advice}")
+        advice = _advice(trainable, ("buffer_size", "batch_size", "num_envs", "hidden"))
+        raise ValueError(f"one run of {trainable.name} does not fit in a device's memory; {advice}")
     return layout._replace(runs_per_device=math.ceil(layout.runs_per_device / 2))
 
 
-def state_bytes(algo: Algorithm) -> tuple[int, int]:
+def state_bytes(trainable: Trainable) -> tuple[int, int]:
     """The size of one run's state, and of its experience alone."""
-    state = jax.eval_shape(algo.init, jax.random.key(0))
-    return _bytes(state), _bytes(state.experience)
+    state = jax.eval_shape(trainable.init, jax.random.key(0))
+    return max(_bytes(state), 1), _bytes(state) - _bytes(trainable.final_state(state))
 
 
 def _bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _too_large(algo: Algorithm, needed: float, room: float) -> str:
-    state, experience = state_bytes(algo)
+def _too_large(trainable: Trainable, needed: float, room: float) -> str:
+    state, experience = state_bytes(trainable)
     causes = {
         ("buffer_size", "num_envs"): experience,
         ("hidden",): state - experience,
         ("batch_size", "num_envs", "hidden"): needed - state,
     }
     return (
-        f"one run of {algo.name} needs {needed / 1e9:.3g} GB, and there is room for "
-        f"{room / 1e9:.3g} GB; {_advice(algo, max(causes, key=causes.__getitem__))}"
+        f"one run of {trainable.name} needs {needed / 1e9:.3g} GB, and there is room for "
+        f"{room / 1e9:.3g} GB; {_advice(trainable, max(causes, key=causes.__getitem__))}"
     )
 
 
-def _advice(algo: Algorithm, names: tuple[str, ...]) -> str:
-    sizes = " or ".join(f"{n} (now {algo.settings[n]})" for n in names if algo.settings.get(n))
+def _advice(trainable: Trainable, names: tuple[str, ...]) -> str:
+    sizes = " or ".join(
+        f"{n} (now {trainable.settings[n]})" for n in names if trainable.settings.get(n)
+    )
     return f"lower {sizes or 'its size'}"

@@ -16,9 +16,10 @@ from pdrl.core.module import unwrap
 from pdrl.core.settings import setting_fields
 from pdrl.envs.task import Task
 from pdrl.learners.descent import OPTIMIZERS
-from pdrl.sweeps import labels, runner
+from pdrl.sweeps import fields, labels, runner
 from pdrl.sweeps.arrays import digest
-from pdrl.sweeps.experiment import Experiment, named
+from pdrl.sweeps.experiment import Experiment, Grid, Points, named
+from pdrl.sweeps.trainable import Trainable
 
 Json = Any
 MAX_LISTED = 64  # Larger arrays are recorded by their hash.
@@ -29,8 +30,8 @@ def describe(experiment: Experiment) -> Json:
     programs = [
         {
             "points": group.points.tolist(),
-            "training": _program(functools.partial(_whole_run, experiment), group.algo),
-            "acting": acting_program(group.algo),
+            "training": _program(functools.partial(_whole_run, experiment), group.trainable),
+            "acting": acting_program(group.trainable),
         }
         for group in experiment.groups
     ]
@@ -38,7 +39,7 @@ def describe(experiment: Experiment) -> Json:
         "seeds": experiment.seeds,
         "evals": experiment.evals,
         "episodes": list(experiment.episodes),
-        "metrics": sorted(experiment.measures),
+        "metrics": sorted(experiment.metrics),
         "programs": programs,
     }
 
@@ -47,7 +48,7 @@ def describe_settings(experiment: Experiment) -> Json:
     """The algorithms and the values that are swept."""
     return {
         "axes": experiment.dims,
-        "algorithms": [_algorithm(name, algo) for name, algo in experiment.bases.items()],
+        "algorithms": [_entry(label, base) for label, base in experiment.bases.items()],
         "grid": {
             name: [{"label": str(key), "value": _value(value)} for key, value in axis.items()]
             for name, axis in experiment.grid.items()
@@ -56,13 +57,9 @@ def describe_settings(experiment: Experiment) -> Json:
     }
 
 
-def acting_program(algo: Algorithm) -> str:
-    """A hash of the computation that `algo.act` makes."""
-
-    def act(algo: Algorithm, keys: jax.Array) -> jax.Array:
-        return algo.act(keys[1], algo.init(keys[0]), algo.task.observations.zeros())
-
-    return _program(act, algo)
+def acting_program(trainable: Trainable) -> str:
+    """A hash of the computation that gives a stored state its meaning, such as `algo.act`."""
+    return _program(lambda trainable, keys: trainable.use_state(keys[0]), trainable)
 
 
 def difference(old: Json, new: Json, name: str = "") -> str | None:
@@ -76,15 +73,24 @@ def difference(old: Json, new: Json, name: str = "") -> str | None:
     return next(filter(None, found), None)
 
 
-def rebuild(stored: Json, algo: Any, grid: Any, points: Any, same_version: bool) -> Experiment:
+def rebuild(
+    stored: Json,
+    algo: Any = None,
+    grid: Grid | None = None,
+    points: Points | None = None,
+    same_version: bool = True,
+) -> Experiment:
     """The algorithms of a stored experiment. The arguments bring what JSON cannot hold.
 
     Presets change between versions, so then the same call of `make` gives other settings, and
     `algo` brings only its code.
     """
     entries = stored["algorithms"]
-    given = [None] * len(entries) if algo is None else list(named(algo).values())
-    fits = [x and x.name for x in given] == [entry["name"] for entry in entries]
+    if algo is None and (own := [entry["name"] for entry in entries if "env" not in entry]):
+        _plain("module", {"code": own[0]}, "algo")
+    given = [None] * len(entries) if algo is None else [x.source for x in named(algo).values()]
+    names = [x.name for x in given if isinstance(x, Algorithm)]
+    fits = len(given) == len(names) and names == [entry["name"] for entry in entries]
     if algo is None or (fits and not same_version):
         algo = {entry["label"]: _rebuilt(entry, x) for entry, x in zip(entries, given, strict=True)}
         algo = algo if "algorithm" in stored["axes"] else algo.popitem()[1]
@@ -100,6 +106,13 @@ def rebuild(stored: Json, algo: Any, grid: Any, points: Any, same_version: bool)
     if found := difference({key: stored[key] for key in settings}, settings):
         raise ValueError(f"pass pdrl.load the algo that the sweep was given: {found}")
     return experiment
+
+
+def _entry(label: str, trainable: Trainable) -> Json:
+    if isinstance(trainable.source, Algorithm):
+        return _algorithm(label, trainable.source)
+    settings = {n: _value(x) for n, x in trainable.settings.items() if not fields.children(x)}
+    return {"label": label, "name": trainable.name, "settings": settings}
 
 
 def _algorithm(label: str, algo: Algorithm) -> Json:
@@ -160,15 +173,16 @@ def _value(value: Any) -> Json:
     return {"code": name, "arrays": digest(filter(eqx.is_array_like, jax.tree.leaves(value)))}
 
 
-def _whole_run(experiment: Experiment, algo: Algorithm, keys: jax.Array) -> Any:
-    measures = dict(sorted(experiment.measures.items()))
-    progress = runner.train_run(algo, keys, runner.start_run(algo, keys), np.zeros(2, np.int32))
-    return runner.evaluate_run(measures, [1], algo, keys, progress, jax.numpy.array(1))
+def _whole_run(experiment: Experiment, trainable: Trainable, keys: jax.Array) -> Any:
+    metrics, one = dict(sorted(experiment.metrics.items())), jax.numpy.ones((), np.int32)
+    start = runner.start_run(trainable, keys)
+    progress = runner.train_run(trainable, keys, start, np.zeros(2, np.int32))
+    return progress, runner.evaluate_run(metrics, [1], trainable, keys, progress, one, one)
 
 
-def _program(function: Callable[..., Any], algo: Algorithm) -> str:
+def _program(function: Callable[..., Any], trainable: Trainable) -> str:
     """A hash of what `function` computes. It sees into users' code and the arrays it captures."""
-    return digest(_tokens(jax.make_jaxpr(function)(algo, runner.run_keys(0))))
+    return digest(_tokens(jax.make_jaxpr(function)(trainable, runner.run_keys(0))))
 
 
 def _tokens(item: Any) -> Iterator[Any]:

@@ -3,10 +3,10 @@
 import collections
 import itertools
 import math
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 import xarray as xr
@@ -14,14 +14,17 @@ import xarray as xr
 from pdrl.algorithms import effects
 from pdrl.algorithms.base import Algorithm
 from pdrl.core.arguments import is_key
+from pdrl.core.module import PyTree
 from pdrl.core.settings import as_count
 from pdrl.core.versions import renew_copies
-from pdrl.sweeps import labels
+from pdrl.sweeps import arrays, labels
+from pdrl.sweeps.algorithm_adapter import AlgorithmAdapter, as_request
+from pdrl.sweeps.module_adapter import ModuleAdapter
+from pdrl.sweeps.trainable import MetricFunctions, Point, Settings, Trainable
 
-Algorithms = Algorithm | Sequence[Algorithm] | Mapping[str, Algorithm]
+Algorithms = eqx.Module | Sequence[eqx.Module] | Mapping[str, eqx.Module]
 Grid = Mapping[str, Any]
-Points = Sequence[Mapping[str, Any]]
-Measures = Mapping[str, Callable[[Any, Any], Any]]
+Points = Sequence[Settings]
 
 MAX_RUNS = 1_000_000
 EVALS = 10
@@ -33,7 +36,7 @@ RECORDS = ("final_return", "diverged", "diverged_step", "evaluated", "finished",
 class Group(NamedTuple):
     """The points that share one compiled program."""
 
-    algo: Algorithm  # gives the static settings, and the leaves that all points share
+    trainable: Trainable  # gives the static settings, and the leaves that all points share
     points: np.ndarray
     leaves: dict[int, np.ndarray]  # the leaves that vary, by position, with a row for each point
 
@@ -54,7 +57,7 @@ class Experiment:
         points: Points | None = None,
         evals: int = EVALS,
         episodes: int | tuple[int, int] = EPISODES,
-        metrics: Measures | None = None,
+        metrics: MetricFunctions | None = None,
         *,
         stored: bool = False,
     ) -> None:
@@ -63,42 +66,47 @@ class Experiment:
         self.evals = as_count("evals", evals)
         self.episodes = _episodes(episodes)
         self.bases = named(algo)
-        self.compares = not isinstance(algo, Algorithm)
+        self.compares = isinstance(algo, Mapping | list | tuple)
         self.grid = _grid(grid)
         self.points = _points(points)
         _check_size(self.bases, self.seeds, self.grid, self.points)  # Generators now have lengths.
         rows = list(itertools.product(*(axis.values() for axis in self.grid.values())))
-        versions: dict[Any, str] = {}
-        self.requests = [
-            _checked(base, [*point.items(), *zip(self.grid, row, strict=True)], versions)
+        versions: dict[Hashable, str] = {}
+        self._points = [
+            _point(base, [*point.items(), *zip(self.grid, row, strict=True)], versions)
             for base in self.bases.values()
             for point in self.points or [{}]
             for row in rows
         ]
-        self.algos = [request.algo for request in self.requests]
+        self.trainables = [point.trainable for point in self._points]
         self.coords = self._coordinates()
         self.dims = [*["algorithm"] * self.compares, *["point"] * bool(self.points), *self.grid]
         # Logged data gives no return, so there a metric of the user's may take the name.
-        self.interactive = any(base.task.interactive for base in self.bases.values())
-        taken = [*self.coords, *RECORDS, "step", *["return"] * self.interactive]
-        self.measures = _measures(metrics, taken)
-        if self.measures:  # They are traced anew for each sweep, so they need no version.
+        self.plays_episodes = any(base.plays_episodes for base in self.bases.values())
+        taken = [*self.coords, *RECORDS, "step", *["return"] * self.plays_episodes]
+        self.metrics = _metrics(metrics, taken)
+        if self.metrics:  # They are traced anew for each sweep, so they need no version.
             renew_copies()
-        if not stored:
-            effects.refuse_unread(self.requests, tuple(self.measures.values()))
-        self.groups = _groups(self.algos)
-        self.num_runs = len(self.algos) * len(self.seeds)
+        for kind in () if stored else dict.fromkeys(type(base) for base in self.bases.values()):
+            kind.refuse_unread([p for p in self._points if type(p.base) is kind], self.metrics)
+        self.groups = _groups(self.trainables)
+        self.num_runs = len(self.trainables) * len(self.seeds)
+
+    @property
+    def algos(self) -> list[PyTree]:
+        """The algorithm or module at each point."""
+        return [trainable.source for trainable in self.trainables]
 
     def refuse_unread(self, shared: Sequence[effects.Request]) -> None:
         """Refuse a setting that went into making the algorithms and matters at no point."""
-        each = len(self.requests) // len(shared)
-        effects.refuse_unread([shared[i // each].then(x) for i, x in enumerate(self.requests)])
+        each, later = len(self._points) // len(shared), map(as_request, self._points)
+        effects.refuse_unread([shared[i // each].then(x) for i, x in enumerate(later)])
 
-    def marks(self, algo: Algorithm) -> np.ndarray:
-        """The iterations after which `algo` is evaluated. The last is the end of training."""
-        evals = min(self.evals, algo.num_iterations)
-        per_eval = evals * algo.steps_per_iteration
-        return np.unique([-(-algo.total_steps * i // per_eval) for i in range(1, evals + 1)])
+    def marks(self, trainable: Trainable) -> np.ndarray:
+        """The iterations after which a run is evaluated. The last is the end of training."""
+        evals = min(self.evals, trainable.num_iterations)
+        per_eval = evals * trainable.steps_per_iteration
+        return np.unique([-(-trainable.total_steps * i // per_eval) for i in range(1, evals + 1)])
 
     def runs_of(self, group: Group) -> np.ndarray:
         """The numbers of a group's runs."""
@@ -110,10 +118,10 @@ class Experiment:
             coords["point"] = np.arange(len(self.points))
         for name in dict.fromkeys(name for point in self.points for name in point):
             # A point that leaves a setting out has the value that its own algorithm ends up with.
-            step = len(self.algos) // len(self.bases) // len(self.points)
-            pairs = zip(self.algos[::step], itertools.cycle(self.points))
+            step = len(self.trainables) // len(self.bases) // len(self.points)
+            pairs = zip(self.trainables[::step], itertools.cycle(self.points))
             values = labels.coordinate(
-                [p.get(name, a.settings[a.full_name(name)]) for a, p in pairs]
+                [p.get(name, a.settings.get(a.full_name(name))) for a, p in pairs]
             )
             table = values.reshape(len(self.bases), -1)
             shared = (table == table[0]).all()
@@ -161,14 +169,17 @@ def _episodes(episodes: Any) -> tuple[int, int]:
     return as_count("episodes", pair[0]), as_count("episodes", pair[1])
 
 
-def named(algo: Any) -> dict[str, Algorithm]:
+def adapted(algo: PyTree) -> Trainable:
+    """One algorithm or module, as a sweep sees it."""
+    return AlgorithmAdapter(algo) if isinstance(algo, Algorithm) else ModuleAdapter.of(algo)
+
+
+def named(algo: Algorithms) -> dict[str, Trainable]:
     """One or several algorithms, by the labels that a sweep gives them."""
-    listed = list(algo.values()) if isinstance(algo, Mapping) else algo
-    listed = listed if isinstance(listed, list | tuple) else [algo]
-    if not listed or not all(isinstance(item, Algorithm) for item in listed):
-        raise TypeError(
-            f"algo must come from pdrl.make, or be a list or dict of such; got {algo!r}"
-        )
+    given = list(algo.values()) if isinstance(algo, Mapping) else algo
+    listed = list(map(adapted, given if isinstance(given, list | tuple) else [algo]))
+    if not listed:
+        raise ValueError("algo is empty; give at least one algorithm")
     names = [str(name) for name in algo] if isinstance(algo, Mapping) else [a.name for a in listed]
     if len(set(names)) < len(names):
         raise ValueError("algo lists one algorithm twice; name each, as in {'old': a, 'new': b}")
@@ -218,44 +229,40 @@ def _points(points: Any) -> list[dict[str, Any]]:
     return [dict(point) for point in listed]
 
 
-def _checked(
-    base: Algorithm, changes: list[tuple[str, Any]], versions: dict[Any, str]
-) -> effects.Request:
-    request = effects.applied(base.with_settings, dict(changes), versions)
-    algo = request.algo
-    for name, times in collections.Counter(algo.full_name(name) for name, _ in changes).items():
+def _point(
+    base: Trainable, changes: list[tuple[str, PyTree]], versions: dict[Hashable, str]
+) -> Point:
+    trainable = base.with_settings(dict(changes), versions)
+    for name, times in collections.Counter(trainable.full_name(n) for n, _ in changes).items():
         if times > 1:
             raise ValueError(f"{name} is given twice among the grid and the points")
-    algo.check_runnable()
-    return request
+        if name in ("algorithm", "point", "seed", *RECORDS):
+            raise ValueError(f"{name} cannot be swept, since the result uses that name; rename it")
+    return Point(base, dict(changes), trainable)
 
 
-def _measures(metrics: Any, taken: list[Any]) -> dict[str, Any]:
+def _metrics(metrics: MetricFunctions | None, taken: list[Hashable]) -> MetricFunctions:
     metrics = {} if metrics is None else metrics
     if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
         raise TypeError(f"metrics must map names to functions of (algo, state); got {metrics!r}")
     for name in metrics:
         if name in taken:
             raise ValueError(f"metrics cannot hold {name!r}, which the result has already")
-        if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]*", name, re.ASCII):
-            raise ValueError(f"metrics need names of letters, digits and ' _.+-'; got {name!r}")
+        labels.check_metric_name(name)
     return dict(metrics)
 
 
-def _groups(algos: list[Algorithm]) -> list[Group]:
+def _groups(trainables: list[Trainable]) -> list[Group]:
     members = collections.defaultdict(list)
-    for point, algo in enumerate(algos):
-        leaves, structure = jax.tree.flatten(algo)
-        # A dataset is too large to copy for each run, so runs on another go in another group.
-        data = () if algo.task.interactive else tuple(map(id, jax.tree.leaves(algo.task)))
-        members[structure, tuple((x.shape, x.dtype) for x in leaves), data].append(point)
+    for point, trainable in enumerate(trainables):
+        members[arrays.layout(trainable), *map(id, trainable.unbatched_leaves)].append(point)
     groups = []
     for points in members.values():
-        columns = zip(*(jax.tree.leaves(algos[point]) for point in points), strict=True)
+        columns = zip(*(jax.tree.leaves(trainables[point]) for point in points), strict=True)
         varied = {
             i: np.stack(column)
             for i, column in enumerate(columns)
             if not all(x is column[0] or np.array_equal(x, column[0]) for x in column)
         }
-        groups.append(Group(algos[points[0]], np.array(points), varied))
+        groups.append(Group(trainables[points[0]], np.array(points), varied))
     return groups

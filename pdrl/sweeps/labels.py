@@ -2,11 +2,15 @@
 
 import functools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
+import xarray as xr
 
+from pdrl.core.arguments import is_key
 from pdrl.sweeps.printing import printable
 
 
@@ -14,7 +18,15 @@ def is_plain(value: Any) -> bool:
     """Whether `value` is data, as opposed to code."""
     if isinstance(value, tuple | list):
         return all(map(is_plain, value))
-    return value is None or isinstance(value, str | int | float) or hasattr(value, "dtype")
+    if isinstance(value, np.generic | np.ndarray | jax.Array | xr.DataArray):
+        return not is_key(value) and value.dtype.kind not in "cV"
+    return isinstance(value, str | int | float | None)
+
+
+def check_metric_name(name: object) -> None:
+    """Refuse a name that netCDF or Orbax could not store."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]*", name, re.ASCII):
+        raise ValueError(f"metrics need names of letters, digits and ' _.+-'; got {name!r}")
 
 
 def code_name(code: Any) -> str:

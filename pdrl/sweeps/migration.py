@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pdrl.algorithms.base import Algorithm
 from pdrl.envs.observations import Observations
 from pdrl.sweeps.arrays import Arrays
 
@@ -9,9 +10,9 @@ from pdrl.sweeps.arrays import Arrays
 FORMAT_1_CLIP = 10.0
 
 
-def upgraded(state: Arrays, version: int, observations: Observations) -> Arrays:
+def upgraded(state: Arrays, version: int, algo: Algorithm) -> Arrays:
     """One run's state from a folder of this format, with the same values and actions as it had."""
-    return _from_format_1(state, observations) if version == 1 else state
+    return _from_format_1(state, algo.task.observations) if version == 1 else state
 
 
 def _from_format_1(old: Arrays, observations: Observations) -> Arrays:

@@ -20,7 +20,7 @@ class Event(NamedTuple):
         run: The run's number, which no other run of the sweep has.
         settings: Its labels on the sweep's axes.
         seed: Its seed.
-        step: The environment steps that it has taken.
+        step: The environment steps that it has taken, or the iterations of a user's module.
         metrics: Its metrics, by name.
     """
 
@@ -63,7 +63,7 @@ class Monitor:
             redirect_stdout=False,
             disable=console.quiet,
         )
-        total = sum(algo.num_iterations for algo in experiment.algos) * len(experiment.seeds)
+        total = sum(x.num_iterations for x in experiment.trainables) * len(experiment.seeds)
         self._task = self.bar.add_task("", total=total)
 
     def doing(self, activity: str) -> None:

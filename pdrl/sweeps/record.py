@@ -4,21 +4,12 @@ import jax
 import numpy as np
 import xarray as xr
 
-from pdrl.algorithms.base import Algorithm
 from pdrl.experience.environments import EPISODES
 from pdrl.sweeps import arrays, averages
 from pdrl.sweeps.arrays import Arrays
-from pdrl.sweeps.experiment import Experiment
+from pdrl.sweeps.experiment import RECORDS, Experiment
 from pdrl.sweeps.runner import NEVER
 
-# The return that counts as solving a task, and the time limit for which it holds.
-SOLVED = {
-    "CartPole-v1": (475, 500),
-    "MountainCar-v0": (-110, 200),
-    "Acrobot-v1": (-100, 500),
-    "Pendulum-v1": (-200, 200),
-    "MountainCarContinuous-v0": (90, 999),
-}
 CURVE = "curves."
 STATE = "state."
 
@@ -29,13 +20,13 @@ class Record:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         runs = experiment.num_runs
-        self._shape = (runs, max(len(experiment.marks(g.algo)) for g in experiment.groups))
+        self._shape = (runs, max(len(experiment.marks(g.trainable)) for g in experiment.groups))
         self.curves: Arrays = {}
         self.evaluations = np.zeros(runs, np.int32)
         self.diverged_at = np.full(runs, NEVER, np.int32)
         self.finished = np.zeros(runs, bool)
         self._states: dict[int, tuple[Arrays, int]] = {}
-        if experiment.interactive:
+        if experiment.plays_episodes:
             self._curve("return")
 
     def completed(self, runs: np.ndarray, scores: Arrays) -> Arrays:
@@ -83,7 +74,10 @@ class Record:
     def dataset(self) -> xr.Dataset:
         """The results, labelled. Points that are evaluated at other steps each keep their own."""
         experiment, count = self.experiment, self.experiment.num_runs
-        steps = [experiment.marks(g.algo) * g.algo.steps_per_iteration for g in experiment.groups]
+        steps = [
+            experiment.marks(g.trainable) * g.trainable.steps_per_iteration
+            for g in experiment.groups
+        ]
         axis = np.unique(np.concatenate(steps))
         curves = {n: np.full((count, len(axis)), np.nan, x.dtype) for n, x in self.curves.items()}
         evaluated, stride = np.zeros((count, len(axis)), bool), np.zeros(count)
@@ -91,12 +85,13 @@ class Record:
             runs = experiment.runs_of(group)
             cells = np.ix_(runs, np.searchsorted(axis, own))
             evaluated[cells] = np.arange(len(own)) < self.evaluations[runs, None]
-            stride[runs] = group.algo.steps_per_iteration
+            stride[runs] = group.trainable.steps_per_iteration
             for name, curve in curves.items():
                 curve[cells] = self.curves[name][runs, : len(own)]
         diverged = self.diverged_at != NEVER
-        # A learner may report a setting, such as its current rate, that is also an axis.
-        data = {n + "_metric" * (n in experiment.coords): curves[n] for n in sorted(curves)} | {
+        # A metric may have a name that the result uses, as when it reports a rate that is an axis.
+        taken = (*experiment.coords, *RECORDS, "step")
+        data = {n + "_metric" * (n in taken): curves[n] for n in sorted(curves)} | {
             "diverged": diverged,
             "diverged_step": np.where(diverged, self.diverged_at * stride, np.nan),
             "evaluated": evaluated,
@@ -111,12 +106,16 @@ class Record:
             name: (dims + ["step"] * (x.ndim - 1), x.reshape(*shape, *x.shape[1:]))
             for name, x in data.items()
         }
-        solved_at = np.reshape([_solved_at(algo) for algo in experiment.algos], shape[:-1])
+        solved_at = np.reshape([x.solved_at for x in experiment.trainables], shape[:-1])
         variables["solved_at"] = (dims[:-1], solved_at)
-        names = dict.fromkeys(algo.name for algo in experiment.bases.values())
-        tasks = dict.fromkeys(algo.task.label for algo in experiment.bases.values())
-        title = f"{', '.join(names)} on {', '.join(tasks)}"
-        return xr.Dataset(variables, experiment.coords, {"title": title}).assign_coords(step=axis)
+        bases = experiment.bases.values()
+        names = ", ".join(dict.fromkeys(base.name for base in bases))
+        envs = ", ".join(dict.fromkeys(base.env_label for base in bases if base.env_label))
+        attrs = {
+            "title": f"{names} on {envs}" if envs else names,
+            "step_unit": " or ".join(dict.fromkeys(base.step_unit for base in bases)),
+        }
+        return xr.Dataset(variables, experiment.coords, attrs).assign_coords(step=axis)
 
     def _curve(self, name: str) -> np.ndarray:
         if name not in self.curves:
@@ -127,8 +126,3 @@ class Record:
 def states_in(stored: Arrays) -> Arrays:
     """The states among stored arrays."""
     return {n.removeprefix(STATE): x for n, x in stored.items() if n.startswith(STATE)}
-
-
-def _solved_at(algo: Algorithm) -> float:
-    threshold, limit = SOLVED.get(algo.task.name or "", (np.nan, None))
-    return float(threshold) if algo.task.parameters.get("max_steps_in_episode") == limit else np.nan

@@ -1,6 +1,5 @@
 """The compiled programs that start, train and evaluate a chunk of runs on all devices."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from pdrl.algorithms.base import Algorithm, State
-from pdrl.algorithms.evaluation import mean_return
-from pdrl.core.module import Metrics
+from pdrl.core.module import Metrics, PyTree
 from pdrl.core.trees import all_finite
-from pdrl.exact import diagnostics
 from pdrl.sweeps import averages
 from pdrl.sweeps.arrays import hide_empty, reveal_empty
-from pdrl.sweeps.experiment import Measures
+from pdrl.sweeps.trainable import MetricFunctions, Trainable
 
 AXIS = "runs"
 NEVER = -1
@@ -36,7 +32,7 @@ class Runs(NamedTuple):
 class Progress(NamedTuple):
     """Where the runs of a chunk stand. Every array has the runs as its first axis."""
 
-    state: State
+    state: PyTree
     totals: Metrics  # sums of the step's metrics since the last evaluation
     errors: Metrics  # what rounding has added to those sums
     diverged_at: jax.Array  # the iteration at which a run went non-finite, or NEVER
@@ -51,15 +47,15 @@ def run_keys(seed: Any) -> jax.Array:
     return jax.random.split(jax.random.key(seed), 3)
 
 
-def start_run(algo: Algorithm, keys: jax.Array) -> Progress:
+def start_run(trainable: Trainable, keys: jax.Array) -> Progress:
     """One run before its first step."""
-    state = algo.init(keys[0])
-    metrics = jax.eval_shape(algo.step, keys[1], state)[1]
+    state = trainable.init(keys[0])
+    metrics = jax.eval_shape(trainable.step, keys[1], state, np.int32(0))[1]
     zeros = {name: jnp.zeros(()) for name in metrics}
     return Progress(state, zeros, zeros, jnp.array(NEVER, jnp.int32))
 
 
-def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: Any) -> Progress:
+def train_run(trainable: Trainable, keys: jax.Array, start: Progress, span: Any) -> Progress:
     """One run, taken from `span[0]` iterations to `span[1]`."""
     names = sorted(start.totals)
 
@@ -68,9 +64,7 @@ def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: Any) -> P
 
     def iterate(i: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, total, error, diverged_at = carry
-        # One count for all runs keeps the write into replay a slice update, not a scatter.
-        state = dataclasses.replace(state, iteration=i)
-        state, metrics = algo.step(jax.random.fold_in(keys[1], i), state)
+        state, metrics = trainable.step(jax.random.fold_in(keys[1], i), state, i)
         values = packed(averages.terms(metrics))
         # Kahan's sum: a plain one in float32 is off by a percent after a million terms.
         term = values - error
@@ -86,25 +80,29 @@ def train_run(algo: Algorithm, keys: jax.Array, start: Progress, span: Any) -> P
 
 
 def evaluate_run(
-    measures: Measures,
+    metrics: MetricFunctions,
     sizes: Collection[int],
-    algo: Algorithm,
+    trainable: Trainable,
     keys: jax.Array,
     progress: Progress,
     episodes: jax.Array,
+    iteration: jax.Array,
 ) -> tuple[Metrics, jax.Array]:
     """One run's scores, which are NaN once it has diverged, and the iteration at which it did."""
     state = progress.state
-    finite = all_finite(state.without_experience())
-    diverged_at = _flagged(progress.diverged_at, finite, state.iteration)
-    scores = dict(diagnostics.for_sweep(algo, state))
-    if algo.task.interactive:
-        key = jax.random.fold_in(keys[2], state.iteration)
-        scores["return"] = mean_return(algo, key, state, episodes, sizes)
-    for name, measure in measures.items():
+    finite = all_finite(trainable.final_state(state))
+    diverged_at = _flagged(progress.diverged_at, finite, iteration)
+    scores = trainable.evaluate(jax.random.fold_in(keys[2], iteration), state, episodes, sizes)
+    if both := scores.keys() & progress.totals.keys():
+        raise ValueError(
+            f"{trainable.name}'s step and evaluate both give {min(both)!r}; rename one"
+        )
+    for name, function in metrics.items():
         if name in scores or name in progress.totals:
-            raise ValueError(f"metrics cannot hold {name!r}, which {algo.name} reports already")
-        scores[name] = jnp.asarray(measure(algo, state), float)
+            raise ValueError(
+                f"metrics cannot hold {name!r}, which {trainable.name} reports already"
+            )
+        scores[name] = jnp.asarray(function(trainable.source, trainable.source_state(state)), float)
         if scores[name].shape:
             raise TypeError(f"metric {name!r} must give one number; got {scores[name].shape}")
     return {n: jnp.where(diverged_at == NEVER, x, jnp.nan) for n, x in scores.items()}, diverged_at
@@ -114,7 +112,7 @@ class Runner:
     """Runs one algorithm for chunks of one size, on one host's devices.
 
     Args:
-        algo: Gives the static settings, and the leaves that all runs share.
+        trainable: Gives the static settings, and the leaves that all runs share.
         example: A chunk, for its shapes. Its size must divide by the number of devices.
         devices: Where to run.
 
@@ -123,10 +121,10 @@ class Runner:
         training: The traced training program.
     """
 
-    def __init__(self, algo: Algorithm, example: Runs, devices: Sequence[Any]) -> None:
+    def __init__(self, trainable: Trainable, example: Runs, devices: Sequence[Any]) -> None:
         self.mesh = Mesh(np.array(devices), (AXIS,))
         self.sharding = NamedSharding(self.mesh, PartitionSpec(AXIS))
-        leaves, self.structure = jax.tree.flatten(algo)
+        leaves, self.structure = jax.tree.flatten(trainable)
         # Arguments and not constants, so that a changed value finds its program in the cache.
         self.shared = jax.device_put(leaves, NamedSharding(self.mesh, PartitionSpec()))
         self.example = self.place(example)
@@ -141,7 +139,7 @@ class Runner:
 
     def compile(
         self,
-        measures: Measures,
+        metrics: MetricFunctions,
         episodes: Collection[int],
         meanwhile: Callable[[], Any] | None = None,
     ) -> int:
@@ -150,13 +148,13 @@ class Runner:
         `meanwhile` is called while the compiler works.
         """
         options = CPU_OPTIONS if self.mesh.devices[0].platform == "cpu" else None
-        scorer = self._sharded(functools.partial(evaluate_run, measures, episodes), 1, 1)
+        scorer = self._sharded(functools.partial(evaluate_run, metrics, episodes), 1, 2)
         # XLA compiles outside the interpreter's lock, so each program overlaps the next's tracing.
         with ThreadPoolExecutor() as pool:
             jobs = [
                 pool.submit(x.lower().compile, options) for x in (self.training, self._starting)
             ]
-            scoring = scorer.lower(self.shared, self.example, self.template, np.int32(0))
+            scoring = scorer.lower(self.shared, self.example, self.template, *np.zeros(2, np.int32))
             jobs.append(pool.submit(scoring.compile, options))
             if meanwhile:
                 meanwhile()
@@ -177,22 +175,23 @@ class Runner:
         return self._train(self.shared, runs, progress, np.array([first, last], np.int32))
 
     def evaluate(
-        self, runs: Runs, progress: Progress, episodes: int, iterations: int
+        self, runs: Runs, progress: Progress, episodes: int, previous: int, iteration: int
     ) -> tuple[Progress, dict[str, np.ndarray]]:
-        """The progress with its sums cleared, and the scores with the means of those sums."""
-        scores, diverged_at = self._evaluate(self.shared, runs, progress, np.int32(episodes))
+        """The progress with its sums cleared, and the scores with the means since `previous`."""
+        counts = np.int32(episodes), np.int32(iteration)
+        scores, diverged_at = self._evaluate(self.shared, runs, progress, *counts)
         scores, totals = jax.device_get((scores, progress.totals))
         cleared = self.place([jax.tree.map(np.zeros_like, totals) for _ in range(2)])
-        means = averages.means(totals, iterations)
+        means = averages.means(totals, iteration - previous)
         return Progress(progress.state, cleared[0], cleared[1], diverged_at), scores | means
 
     def _sharded(self, one_run: Callable[..., Any], batched: int, common: int = 0) -> Any:
-        """`one_run(algo, keys, *args)` for a chunk: `batched` arguments, then `common` ones."""
+        """`one_run(trainable, keys, *args)` for a chunk: `batched` args, then `common` ones."""
 
         def one(shared: list[Any], run: Runs, *args: Any) -> Any:
             leaves = [run.leaves.get(i, leaf) for i, leaf in enumerate(shared)]
-            algo = jax.tree.unflatten(self.structure, leaves)
-            return hide_empty(one_run(algo, run_keys(run.seeds), *reveal_empty(args)))
+            trainable = jax.tree.unflatten(self.structure, leaves)
+            return hide_empty(one_run(trainable, run_keys(run.seeds), *reveal_empty(args)))
 
         axes = (None, 0, *[0] * batched, *[None] * common)
         program = jax.shard_map(

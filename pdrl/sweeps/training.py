@@ -32,7 +32,7 @@ class Training:
     def __post_init__(self) -> None:
         self.group = self.experiment.groups[self.number]
         self.runs = self.experiment.runs_of(self.group)
-        self.marks = self.experiment.marks(self.group.algo).tolist()
+        self.marks = self.experiment.marks(self.group.trainable).tolist()
         early, last = self.experiment.episodes
         self.episodes = [early] * (len(self.marks) - 1) + [last]
         self.unsaved: list[tuple[np.ndarray, Arrays]] = []
@@ -44,19 +44,21 @@ class Training:
 
     def compile(self, room: chunks.Room) -> None:
         """Size the chunks. Only the compiler knows their working memory, so it may try again."""
-        algo = self.group.algo
-        self.monitor.doing(f"compiling {algo.name}")
+        trainable = self.group.trainable
+        self.monitor.doing(f"compiling {trainable.name}")
         recorded = self.folder.layout(self.number) if self.folder else None
-        self.layout = chunks.plan(algo, len(self.runs), chunks.state_bytes(algo)[0], room, recorded)
+        self.layout = chunks.plan(
+            trainable, len(self.runs), chunks.state_bytes(trainable)[0], room, recorded
+        )
         run_bytes = 0.0
         while True:
             needed = float(largest(self._compiled_bytes())[0])
             if needed == math.inf:
-                self.layout = chunks.halved(algo, self.layout)
+                self.layout = chunks.halved(trainable, self.layout)
                 continue
             run_bytes = max(run_bytes, needed / self.layout.runs_per_device)
             tried = self.layout
-            self.layout = chunks.plan(algo, len(self.runs), run_bytes, room, tried)
+            self.layout = chunks.plan(trainable, len(self.runs), run_bytes, room, tried)
             if self.layout == tried:
                 break
         if self.folder:
@@ -64,7 +66,7 @@ class Training:
 
     def run(self) -> None:
         """Train until every run has finished, or a signal has come."""
-        self.monitor.doing(f"training {self.group.algo.name}")
+        self.monitor.doing(f"training {self.group.trainable.name}")
         self.pacer.stride = 1
         if self.pacer.must_stop():
             return
@@ -76,10 +78,12 @@ class Training:
     def _compiled_bytes(self) -> float:
         """Compile for the present layout, and give the bytes that a device then needs."""
         devices = jax.local_devices()[: self.layout.devices]
-        self.runner = Runner(self.group.algo, self._inputs(self._shares(self.runs[:1])), devices)
+        self.runner = Runner(
+            self.group.trainable, self._inputs(self._shares(self.runs[:1])), devices
+        )
         meanwhile = array_store.load_orbax if self.folder else None
         try:
-            return self.runner.compile(self.experiment.measures, set(self.episodes), meanwhile)
+            return self.runner.compile(self.experiment.metrics, set(self.episodes), meanwhile)
         except jax.errors.JaxRuntimeError as error:
             # A compiler may refuse a program that does not fit, and then it reports no size.
             if "RESOURCE_EXHAUSTED" not in str(error):
@@ -103,7 +107,7 @@ class Training:
                 self.monitor.trained(len(runs) * (iteration - first))
                 if iteration == mark:
                     progress, scores = self.runner.evaluate(
-                        inputs, progress, episodes, mark - previous
+                        inputs, progress, episodes, previous, mark
                     )
                     self._evaluated(runs, mark, scores, progress)
                 if self.pacer.pause(iteration - first, seconds):
@@ -129,9 +133,9 @@ class Training:
         real = slice(len(runs))
         scores = self.record.completed(runs, arrays.rows(gather(scores), real))
         self.record.add(runs, scores, gather(progress.diverged_at)[real])
-        self.monitor.evaluated(runs, mark * self.group.algo.steps_per_iteration, scores)
+        self.monitor.evaluated(runs, mark * self.group.trainable.steps_per_iteration, scores)
         if mark == self.marks[-1]:
-            local = arrays.flatten({"state": progress.state.without_experience()})
+            local = arrays.flatten({"state": self.group.trainable.final_state(progress.state)})
             states = arrays.rows(gather(local), real)
             self.record.finish(runs, states)
             self.unsaved.append((runs, states))

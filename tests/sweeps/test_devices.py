@@ -15,6 +15,7 @@ import xarray as xr
 
 import pdrl
 from pdrl.algorithms.catalogue import ALGORITHMS
+from pdrl.sweeps.experiment import adapted
 from pdrl.sweeps.runner import Runner, Runs
 
 COMMUNICATION = re.compile(
@@ -71,7 +72,7 @@ def test_training_lowers_for_accelerators_with_no_communication(name):
     leaves = jax.tree.leaves(algo)
     gamma = next(i for i, leaf in enumerate(leaves) if leaf is algo.gamma)
     runs = Runs(np.arange(4, dtype=np.uint32), {gamma: np.full(4, 0.9, np.float32)})
-    runner = Runner(algo, runs, jax.devices()[:2])
+    runner = Runner(adapted(algo), runs, jax.devices()[:2])
     for platform in ("tpu", "cuda"):
         text = runner.training.lower(lowering_platforms=(platform,)).as_text()
         # The compiler adds no communication inside a manual computation, so this text has it all.

@@ -14,7 +14,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import pdrl
 from pdrl.sweeps import chunks
-from pdrl.sweeps.experiment import Experiment
+from pdrl.sweeps.experiment import Experiment, adapted
 from pdrl.sweeps.runner import Runner, Runs
 
 
@@ -152,14 +152,14 @@ def test_widths_optimisers_and_functions_get_labels():
 def test_runs_share_one_copy_of_a_dataset():
     (group,) = Experiment(walk(), 3, {"drift": [1, 2]}).groups
     assert [leaf.shape for leaf in group.leaves.values()] == [(2,)]
-    two = Experiment({"a": walk(), "b": walk(Logged(DATA.rewards + 1))})
+    two = Experiment({"a": walk(), "b": walk(Logged(DATA.rows + 1))})
     assert [group.leaves for group in two.groups] == [{}, {}]
 
 
 @pytest.mark.parametrize("evals", [1, 7, 64, 10**6])
 def test_the_step_budget_does_not_depend_on_evals(evals):
     algo = walk(total_steps=150_000, num_envs=1024)
-    marks = Experiment(algo, evals=evals).marks(algo)
+    marks = Experiment(algo, evals=evals).marks(adapted(algo))
     assert marks[-1] == 147 and len(marks) == min(evals, 147)
     assert np.ptp(np.diff([0, *marks])) <= 1
 
@@ -243,7 +243,9 @@ def test_working_memory_counts_too_and_a_refusal_leaves_the_folder_free(tmp_path
 
 def test_memory_does_not_grow_with_the_length_of_training():
     runs = Runs(np.arange(2, dtype=np.uint32), {})
-    runners = (Runner(walk(total_steps=steps), runs, jax.devices()[:1]) for steps in (10, 10**9))
+    runners = (
+        Runner(adapted(walk(total_steps=steps)), runs, jax.devices()[:1]) for steps in (10, 10**9)
+    )
     short, long = (runner.compile({}, [1]) for runner in runners)
     assert 0 < short == long
 
