@@ -154,7 +154,7 @@ def training_alone(work):
 
     algo = work.make()
     run_bytes = chunks.state_bytes(adapted(algo))[0]
-    layout = chunks.plan(adapted(algo), work.runs, run_bytes, chunks.Room.measure(None))
+    layout = chunks.plan(adapted(algo), work.runs, run_bytes, chunks.MemoryBudget.measure(None))
     return pmapped(scanned_run(algo), work, layout.runs_per_device)
 
 

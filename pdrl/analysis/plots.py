@@ -3,8 +3,7 @@
 A statistic that failed runs make infinite is marked with a cross, so it never just goes missing.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import xarray as xr
@@ -86,19 +85,19 @@ def set_title(ax: Axes, *lines: str) -> None:
 def _axes(ax: Axes | None) -> Axes:
     if ax is not None:
         return ax
-    import matplotlib.pyplot as plt  # Late, because it picks a display.
+    import matplotlib.pyplot as plt  # Importing it picks a display, so it is done only here.
 
     return plt.subplots(layout="constrained")[1]
 
 
-def _dimension(scores: xr.DataArray, setting: str) -> Any:
+def _dimension(scores: xr.DataArray, setting: str) -> Hashable:
     known = [str(name) for name, x in scores.coords.items() if x.ndim == 1 and name != "seed"]
     if setting not in known:
         raise ValueError(unknown("axis", setting, known))
     return scores[setting].dims[0]
 
 
-def _lines(scores: xr.DataArray, along: Any) -> Iterator[tuple[str, xr.DataArray]]:
+def _lines(scores: xr.DataArray, along: Hashable) -> Iterator[tuple[str, xr.DataArray]]:
     """The scores at each combination of the other axes, with a caption."""
     dims = [dim for dim in scores.dims if dim not in ("seed", along)]
     for cell in np.ndindex(*(scores.sizes[dim] for dim in dims)):
@@ -152,6 +151,6 @@ def _finish(ax: Axes, x: str, y: str) -> Axes:
     return ax
 
 
-def literal(text: Any) -> str:
+def literal(text: object) -> str:
     """`text`, safe from being read as mathematics."""
     return printable(str(text)).replace("$", r"\$")

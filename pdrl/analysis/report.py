@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from rich import box
 from rich.console import Console
@@ -25,6 +26,8 @@ MAX_CURVES = 10
 COLUMNS = ("runs", "diverged", "solved", "mean", "median", "iqm")
 # Text that a spreadsheet would run: it starts like a formula, and is not just a negative number.
 FORMULA = re.compile(r"\s*(?!-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$)[=+@-]")
+
+Row = dict[str, Any]  # A point's labels and statistics, by column.
 
 
 class Report:
@@ -51,12 +54,12 @@ class Report:
         better = "lower" if self.minimise else "higher"
         return printable(f"{self.title}: final {self.metric} ({better} is better)")
 
-    def leading(self, count: int) -> list[dict[Any, int]]:
+    def leading(self, count: int) -> list[statistics.Position]:
         """All the points if there are at most `count`, or else the best."""
         rest = [point for point in self.points if point not in self.ranked[:count]]
         return self.points if len(self.points) <= count else (self.ranked[:count] + rest)[:count]
 
-    def rows(self, points: list[dict[Any, int]]) -> list[dict[str, Any]]:
+    def rows(self, points: list[statistics.Position]) -> list[Row]:
         """The settings and statistics of some points."""
         return [
             statistics.settings_at(self.summary, point)
@@ -83,7 +86,7 @@ class Report:
             )
         return notes
 
-    def draw_curves(self, ax: Any, count: int = MAX_CURVES, name: str = "") -> None:
+    def draw_curves(self, ax: Axes, count: int = MAX_CURVES, name: str = "") -> None:
         """The learning curves of the leading points."""
         for point in self.leading(count):
             plots.curves(
@@ -160,7 +163,7 @@ def write(reports: Mapping[str, Report], out: str | None) -> dict[Path, list[str
 
 
 def _compare(reports: Mapping[str, Report], folder: Path) -> list[Path]:
-    def draw(ax: Any) -> None:
+    def draw(ax: Axes) -> None:
         for name, report in _shortly_named(reports).items():
             report.draw_curves(ax, max(MAX_CURVES // len(reports), 1), name)
         metrics = ", ".join(dict.fromkeys(report.metric for report in reports.values()))
@@ -177,7 +180,7 @@ def _shortly_named(reports: Mapping[str, Report]) -> Mapping[str, Report]:
     return short if len(short) == len(reports) else reports
 
 
-def _rows(reports: Mapping[str, Report], count: int | None) -> list[dict[str, Any]]:
+def _rows(reports: Mapping[str, Report], count: int | None) -> list[Row]:
     return [
         ({"sweep": name} if len(reports) > 1 else {}) | row
         for name, report in reports.items()
@@ -185,7 +188,7 @@ def _rows(reports: Mapping[str, Report], count: int | None) -> list[dict[str, An
     ]
 
 
-def _cell(column: str, row: dict[str, Any]) -> str:
+def _cell(column: str, row: Row) -> str:
     value = row.get(column, np.nan)
     if column == "iqm":
         return _interval(value, row["iqm_low"], row["iqm_high"])
@@ -212,20 +215,20 @@ def _file_names(axes: list[str]) -> list[str]:
     return names if distinct else [f"{i}-{name}" for i, name in enumerate(names, 1)]
 
 
-def _csv(path: Path, rows: list[dict[str, Any]]) -> Path:
-    table = pd.DataFrame([{_inert(name): _inert(x) for name, x in row.items()} for row in rows])
+def _csv(path: Path, rows: list[Row]) -> Path:
+    table = pd.DataFrame([{_escaped(name): _escaped(x) for name, x in row.items()} for row in rows])
     storage.write_bytes(path, table.to_csv(index=False).encode())
     return path
 
 
-def _inert(cell: Any) -> Any:
+def _escaped(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     text = printable(cell)
     return "'" + text if FORMULA.match(text) else text
 
 
-def _picture(path: Path, draw: Callable[[Any], Any], *title: str) -> Path:
+def _picture(path: Path, draw: Callable[[Axes], object], *title: str) -> Path:
     figure, image = Figure((7, 5), dpi=120, layout="constrained"), io.BytesIO()
     ax = figure.subplots()
     draw(ax)

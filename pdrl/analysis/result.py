@@ -3,8 +3,9 @@
 import functools
 import secrets
 import warnings
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from pdrl.sweeps import arrays, description, folder, labels, manifest, migration
 from pdrl.sweeps.arrays import Arrays
 from pdrl.sweeps.experiment import Algorithms, Grid, Points
 from pdrl.sweeps.finished_runs import FinishedRuns
-from pdrl.sweeps.trainable import Trainable
+from pdrl.sweeps.trainable import Settings, Trainable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +30,7 @@ class Policy(Module):
     """A trained policy: one raw observation gives an action. It can be jitted and vmapped."""
 
     algo: Algorithm
-    state: Any
+    state: PyTree
 
     def __call__(self, obs: PyTree, key: jax.Array | None = None) -> jax.Array:
         if key is None and self.algo.stochastic:
@@ -62,18 +63,18 @@ class Result:
         state_of: Callable[[int], Arrays],
     ) -> None:
         self.metrics, self._trainable_at, self._state_of = metrics, trainable_at, state_of
-        # A copy, so that selections still mean the same if the user rearranges `metrics`.
+        # This is a copy, so that selections still mean the same if the user rearranges `metrics`.
         self._finished = metrics["finished"].copy()
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self._finished.sizes.items())
         return f"<Result of {self.metrics.attrs.get('title')} ({sizes})>"
 
-    def algorithm(self, **where: Any) -> Any:
+    def algorithm(self, **where: PyTree) -> PyTree:
         """The algorithm, or your own module, with one point's settings."""
         return self._trainable(where).source
 
-    def state(self, **where: Any) -> Any:
+    def state(self, **where: PyTree) -> PyTree:
         """One run's final state, for `act`, `q_values` and `pdrl.evaluate`. It has no buffer.
 
         For your own module it is the whole state, as its `step` returned it.
@@ -86,7 +87,7 @@ class Result:
         state = arrays.unflatten(arrays.hide_empty(template), self._state_of(run))
         return trainable.source_state(jax.tree.map(jnp.array, arrays.reveal_empty(state)))
 
-    def policy(self, **where: Any) -> Policy:
+    def policy(self, **where: PyTree) -> Policy:
         """One run's final policy. A stochastic one takes `key=`, or else makes fresh draws."""
         if not isinstance(algo := self.algorithm(**where), Algorithm):
             raise TypeError(
@@ -99,7 +100,7 @@ class Result:
         return Policy(algo, self.state(**where))
 
     def scores(
-        self, metric: str | None = None, *, minimise: bool | None = None, **where: Any
+        self, metric: str | None = None, *, minimise: bool | None = None, **where: PyTree
     ) -> xr.DataArray:
         """Each run's last value of a metric: infinite if it failed, NaN if it is unfinished."""
         return statistics.final(self._selected(where), self._metric(metric), minimise)
@@ -116,26 +117,21 @@ class Result:
         *,
         statistic: str = "iqm",
         minimise: bool | None = None,
-        **where: Any,
+        **where: PyTree,
     ) -> statistics.Best:
         """The best point on the first half of the seeds, with its score on the second half."""
-        lower = self._direction(metric, minimise)
+        lower = statistics.lower_is_better(self._metric(metric), minimise)
         return statistics.best(self.scores(metric, minimise=lower, **where), statistic, lower)
 
     def probability_of_improvement(
-        self,
-        a: Mapping[str, Any],
-        b: Mapping[str, Any],
-        metric: str | None = None,
-        *,
-        minimise: bool | None = None,
+        self, a: Settings, b: Settings, metric: str | None = None, *, minimise: bool | None = None
     ) -> statistics.Estimate:
-        """The chance that a run at the point `a` ends better than a run at the point `b`."""
-        lower = self._direction(metric, minimise)
+        """The probability that a run at the point `a` ends better than a run at the point `b`."""
+        lower = statistics.lower_is_better(self._metric(metric), minimise)
         scores = self.scores(metric, minimise=lower) * (-1 if lower else 1)
         seed = {"seed": self._finished["seed"].values[0]}
-        positions = (self._position({**point, **seed}) | {"seed": slice(None)} for point in (a, b))
-        first, second = (scores.isel(position) for position in positions)
+        positions = (self._position({**point, **seed}) for point in (a, b))
+        first, second = (scores.isel({**at, "seed": slice(None)}) for at in positions)
         return statistics.probability_of_improvement(first, second)
 
     def plot_curves(
@@ -144,8 +140,8 @@ class Result:
         *,
         statistic: str = "iqm",
         minimise: bool | None = None,
-        ax: Any = None,
-        **where: Any,
+        ax: "Axes | None" = None,
+        **where: PyTree,
     ) -> "Axes":
         """Learning curves, with 95% bands."""
         scores = statistics.curves(self._selected(where), self._metric(metric), minimise)
@@ -158,8 +154,8 @@ class Result:
         *,
         statistic: str = "iqm",
         minimise: bool | None = None,
-        ax: Any = None,
-        **where: Any,
+        ax: "Axes | None" = None,
+        **where: PyTree,
     ) -> "Axes":
         """The final score against one setting, with 95% bands."""
         scores = self.scores(metric, minimise=minimise, **where)
@@ -173,25 +169,22 @@ class Result:
         *,
         statistic: str = "iqm",
         minimise: bool | None = None,
-        ax: Any = None,
-        **where: Any,
+        ax: "Axes | None" = None,
+        **where: PyTree,
     ) -> "Axes":
         """The final score over two settings."""
         scores = self.scores(metric, minimise=minimise, **where)
         return _plots().heat_map(scores, x, y, statistic, ax)
 
-    def _trainable(self, where: Mapping[str, Any]) -> Trainable:
+    def _trainable(self, where: Settings) -> Trainable:
         run = self._run({"seed": self._finished["seed"].values[0]} | dict(where))
         return self._trainable_at(run // self._finished.sizes["seed"])
 
     def _metric(self, metric: str | None) -> str:
         return statistics.chosen_metric(self.metrics, metric)
 
-    def _direction(self, metric: str | None, minimise: bool | None) -> bool:
-        return statistics.lower_is_better(self._metric(metric), minimise)
-
-    def _mask(self, where: Mapping[str, Any]) -> xr.DataArray:
-        """The runs that have these labels. A prefix such as "env." is optional, as in a grid."""
+    def _indices(self, where: Settings) -> dict[Hashable, np.ndarray]:
+        """Where these labels are on each axis. A prefix such as "env." is optional."""
         coords = self._finished.coords
         names = {str(n).rpartition(".")[2]: n for n in coords} | {str(n): n for n in coords}
         mask = xr.ones_like(self._finished)
@@ -203,22 +196,18 @@ class Result:
             if not mask.any():
                 options = ", ".join(dict.fromkeys(map(labels.text, axis.values.flat)))
                 raise ValueError(f"no run has {labels.caption(where)}; {name} takes {options}")
-        return mask
-
-    def _indices(self, where: Mapping[str, Any]) -> dict[Any, np.ndarray]:
-        mask = self._mask(where)
         return dict(zip(mask.dims, map(np.unique, np.nonzero(mask.values)), strict=True))
 
-    def _selected(self, where: Mapping[str, Any]) -> xr.Dataset:
+    def _selected(self, where: Settings) -> xr.Dataset:
         return self.metrics.isel(self._indices(where)) if where else self.metrics
 
-    def _position(self, where: Mapping[str, Any]) -> dict[Any, Any]:
+    def _position(self, where: Settings) -> dict[Hashable, int]:
         indices = self._indices(where)
         if unchosen := [str(dim) for dim, index in indices.items() if len(index) > 1]:
             raise ValueError(f"several runs match, so choose a value of {', '.join(unchosen)}")
         return {dim: index.item() for dim, index in indices.items()}
 
-    def _run(self, where: Mapping[str, Any]) -> int:
+    def _run(self, where: Settings) -> int:
         return int(np.ravel_multi_index([*self._position(where).values()], self._finished.shape))
 
 
@@ -253,7 +242,7 @@ def load(
         return found
 
     metrics = storage.read_metrics(path / storage.METRICS)
-    # After the metrics, so that every run they call finished is found even if the sweep is running.
+    # The metrics are read first, so each run that they call finished is found during a sweep too.
     finished = FinishedRuns(path, written["pdrl_format"], metrics)
 
     def state_of(run: int) -> Arrays:
@@ -263,7 +252,7 @@ def load(
     return Result(metrics, trainable_at, state_of)
 
 
-def _plots() -> Any:
-    from pdrl.analysis import plots  # Late, because matplotlib is slow to import.
+def _plots() -> ModuleType:
+    from pdrl.analysis import plots  # matplotlib is slow to import.
 
     return plots

@@ -5,11 +5,12 @@ infinity is a run that failed and ranks below every other.
 """
 
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from pdrl.core.settings import unknown
 from pdrl.experience.environments import PER_EPISODE
@@ -18,7 +19,7 @@ from pdrl.sweeps import labels
 RESAMPLES = 2000
 # The default metric is the first of these that a sweep has. `bellman_residual` is not among them,
 # because it is least when the dual has learned nothing.
-HEADLINES = ("return", "estimated_value_error")
+DEFAULT_METRICS = ("return", "estimated_value_error")
 # The metrics of pdrl's own that have a better direction. Of any other, the user is asked.
 RETURNS = ("return", "train_return")
 ERRORS = (
@@ -26,6 +27,8 @@ ERRORS = (
     *("value_error", "relative_error", "dual_error", "exact_residual", "projected_residual"),
     "exact_residual_grad_norm",
 )
+
+Position = dict[Hashable, int]  # An index along each axis of a sweep.
 
 
 class Estimate(NamedTuple):
@@ -39,7 +42,7 @@ class Estimate(NamedTuple):
 class Best(NamedTuple):
     """The best point of a sweep, chosen on some seeds and scored on the others."""
 
-    settings: dict[str, Any]
+    settings: dict[str, labels.Label]
     score: Estimate
     chosen_on: list[int]
     scored_on: list[int]
@@ -51,29 +54,24 @@ def interquartile_mean(x: np.ndarray, axis: int = -1) -> np.ndarray:
     return np.sort(x, axis).take(range(count // 4, count - count // 4), axis).mean(axis)
 
 
-STATISTICS: dict[str, Callable[..., Any]] = {
+STATISTICS: dict[str, Callable[..., np.ndarray]] = {
     "mean": np.mean,
     "median": np.median,
     "iqm": interquartile_mean,
 }
 
 
-def curve_names(metrics: xr.Dataset) -> list[str]:
-    """The metrics that are recorded at each evaluation."""
-    return [str(n) for n, x in metrics.items() if "step" in x.dims and n != "evaluated"]
-
-
 def chosen_metric(metrics: xr.Dataset, metric: str | None, how: str = "metric=") -> str:
     """The metric that was named, or else the default. `how` is the way to name one."""
-    names = curve_names(metrics)
+    names = [str(n) for n, x in metrics.items() if "step" in x.dims and n != "evaluated"]
     if not names:
         raise ValueError("this sweep has not saved an evaluation yet")
     if metric is None:
-        metric = next((name for name in HEADLINES if name in names), None)
+        metric = next((name for name in DEFAULT_METRICS if name in names), None)
     if metric is None:
         raise ValueError(
-            f"this sweep has no {' and no '.join(HEADLINES)}, so choose a metric with {how} from "
-            f"{', '.join(names)}"
+            f"this sweep has no {' and no '.join(DEFAULT_METRICS)}, so choose a metric with "
+            f"{how} from {', '.join(names)}"
         )
     if metric not in names:
         raise ValueError(unknown("metric", metric, names))
@@ -117,7 +115,7 @@ def point_estimate(scores: xr.DataArray, statistic: str) -> xr.DataArray:
     """A statistic over the seeds."""
     function = _statistic(statistic)
 
-    def one(x: np.ndarray) -> float:
+    def one(x: np.ndarray) -> np.ndarray | float:
         return function(x[~np.isnan(x)]) if not np.isnan(x).all() else np.nan
 
     return xr.apply_ufunc(one, scores, input_core_dims=[["seed"]], vectorize=True)
@@ -152,7 +150,7 @@ def summary(
     return table
 
 
-def ranking(scores: xr.DataArray, statistic: str, minimise: bool) -> list[dict[Any, int]]:
+def ranking(scores: xr.DataArray, statistic: str, minimise: bool) -> list[Position]:
     """The positions of the points that have scores, best first."""
     values = point_estimate(scores, statistic)
     order = np.argsort(values.values.ravel() * (1 if minimise else -1), kind="stable")
@@ -160,7 +158,7 @@ def ranking(scores: xr.DataArray, statistic: str, minimise: bool) -> list[dict[A
     return [dict(zip(values.dims, cells[i], strict=True)) for i in order[: int(values.count())]]
 
 
-def settings_at(data: xr.DataArray | xr.Dataset, position: dict[Any, int]) -> dict[str, Any]:
+def settings_at(data: xr.DataArray | xr.Dataset, position: Position) -> dict[str, labels.Label]:
     """The labels of one point."""
     coords = data.isel(position).coords
     names = dict.fromkeys([*position, *(name for name, x in coords.items() if not x.ndim)])
@@ -180,27 +178,27 @@ def best(scores: xr.DataArray, statistic: str, minimise: bool, confidence: float
     return Best(settings_at(scores, position), score, *seeds)
 
 
-def probability_of_improvement(a: Any, b: Any, confidence: float = 0.95) -> Estimate:
-    """The chance that a run of `a` scores higher than a run of `b`. A tie counts as half."""
+def probability_of_improvement(a: ArrayLike, b: ArrayLike, confidence: float = 0.95) -> Estimate:
+    """The probability that a run of `a` scores higher than a run of `b`. A tie counts as half."""
     from scipy.stats import rankdata
 
-    def chance(a: np.ndarray, b: np.ndarray, axis: int = -1) -> np.ndarray:
-        # Through ranks, because comparing every pair in every resample would fill memory.
+    def probability(a: np.ndarray, b: np.ndarray, axis: int = -1) -> np.ndarray:
+        # This uses ranks, because comparing every pair in every resample would fill memory.
         m, n = a.shape[axis], b.shape[axis]
         ranks = rankdata(np.concatenate([a, b], axis), axis=axis).take(range(m), axis)
         return (ranks.sum(axis) - m * (m + 1) / 2) / (m * n)
 
-    return _bootstrap(chance, [np.ravel(a), np.ravel(b)], confidence)
+    return _bootstrap(probability, [np.ravel(a), np.ravel(b)], confidence)
 
 
-def _statistic(name: str) -> Callable[..., Any]:
+def _statistic(name: str) -> Callable[..., np.ndarray]:
     if name not in STATISTICS:
         raise ValueError(unknown("statistic", name, STATISTICS))
     return STATISTICS[name]
 
 
 def _bootstrap(
-    function: Callable[..., Any], samples: list[np.ndarray], confidence: float
+    function: Callable[..., np.ndarray], samples: list[np.ndarray], confidence: float
 ) -> Estimate:
     """The percentile interval. One run says nothing about spread, so it has none."""
     from scipy.stats import bootstrap

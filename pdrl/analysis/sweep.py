@@ -4,7 +4,6 @@ import signal
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,7 @@ from pdrl.analysis.result import Result
 from pdrl.core.settings import as_real
 from pdrl.sweeps import chunks
 from pdrl.sweeps.description import describe
-from pdrl.sweeps.experiment import (
-    EPISODES,
-    EVALS,
-    Algorithms,
-    Experiment,
-    Grid,
-    Points,
-)
+from pdrl.sweeps.experiment import EPISODES, EVALS, Algorithms, Experiment, Grid, Points
 from pdrl.sweeps.folder import Folder, PathLike, as_path, claim
 from pdrl.sweeps.monitor import Event, Monitor
 from pdrl.sweeps.pacing import Pacer, reclaim_sigterm
@@ -38,7 +30,7 @@ def sweep(
     evals: int = EVALS,
     episodes: int | tuple[int, int] = EPISODES,
     metrics: MetricFunctions | None = None,
-    callback: Callable[[Event], Any] | None = None,
+    callback: Callable[[Event], object] | None = None,
     checkpoint_every: float | None = None,
     memory: float | None = None,
 ) -> Result:
@@ -61,33 +53,33 @@ def sweep(
     """
     reclaim_sigterm()
     experiment = Experiment(algo, seeds, grid, points, evals, episodes, metrics)
-    holding = None if out is None else claim(as_path(out), describe(experiment))
-    return conduct(experiment, holding, callback, checkpoint_every, memory)
+    claimed = None if out is None else claim(as_path(out), describe(experiment))
+    return run_experiment(experiment, claimed, callback, checkpoint_every, memory)
 
 
-def conduct(
+def run_experiment(
     experiment: Experiment,
-    holding: AbstractContextManager[Folder] | None = None,
-    callback: Callable[[Event], Any] | None = None,
+    claimed: AbstractContextManager[Folder] | None = None,
+    callback: Callable[[Event], object] | None = None,
     checkpoint_every: float | None = None,
     memory: float | None = None,
 ) -> Result:
-    """Do what remains of an experiment, in the folder that `holding` claims."""
+    """Do what remains of an experiment, in the folder that `claimed` claims."""
     pacer = Pacer(_positive("checkpoint_every", checkpoint_every))
-    room = chunks.Room.measure(_positive("memory", memory))
+    budget = chunks.MemoryBudget.measure(_positive("memory", memory))
     record, monitor = Record(experiment), Monitor(experiment, callback)
-    for group in experiment.groups:  # So that a group that cannot fit is refused now.
-        chunks.plan(group.trainable, 1, chunks.state_bytes(group.trainable)[0], room)
+    for group in experiment.groups:  # A group that cannot fit is refused before any trains.
+        chunks.plan(group.trainable, 1, chunks.state_bytes(group.trainable)[0], budget)
     # SIGTERM waits until all hosts know of it and the folder is released, even while compiling.
-    with pacer.deferring(signal.SIGTERM), holding or nullcontext() as folder:
+    with pacer.deferring(signal.SIGTERM), claimed or nullcontext() as folder:
         if folder:
             _restore_finished(folder, record, monitor)
         for number in range(len(experiment.groups)):
             training = Training(experiment, number, record, monitor, pacer, folder)
             if len(training.remaining) and not pacer.must_stop():
                 with monitor.bar:
-                    training.compile(room)
-                # Outside the bar, which must give the terminal back before a signal ends us.
+                    training.compile(budget)
+                # The bar is the inner context, so it frees the terminal before a signal acts.
                 with pacer.deferring(signal.SIGINT), monitor.bar:
                     training.run()
     metrics = record.dataset()

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -116,7 +116,7 @@ def _parser() -> Parser:
     parser.set_defaults(command=None)
     commands = parser.add_subparsers(metavar="COMMAND")
 
-    def command(name: str, function: Any) -> Any:
+    def command(name: str, function: Callable[[argparse.Namespace], None]) -> Callable[..., object]:
         subparser = commands.add_parser(
             name, help=function.__doc__, description=function.__doc__, allow_abbrev=False
         )
@@ -128,9 +128,7 @@ def _parser() -> Parser:
     add("env", metavar="ENV", help="such as CartPole-v1")
     add("--seeds", metavar="N", default=str(SEEDS), help=f"a count ({SEEDS}), or a list: 3,4,5")
     add("--steps", metavar="N", help="environment steps in a run (the preset's)")
-    add(
-        "--preset", metavar="NAME", help="tuned (if there is one), general, rollouts, paper, theory"
-    )
+    add("--preset", metavar="NAME", help="tuned (if any), general, rollouts, paper, theory")
     repeated = {"action": "append", "default": []}
     add("--set", metavar="NAME=VALUE", help="a setting or environment parameter", **repeated)
     add("--grid", metavar="NAME=V1,V2", help="an axis; widths are 32x32,64x64", **repeated)
@@ -144,11 +142,7 @@ def _parser() -> Parser:
 
     add = command("report", _report)
     add("folders", metavar="DIR", nargs="+", help="a sweep's folder; several go side by side")
-    add(
-        "--metric",
-        metavar="NAME",
-        help="what to report (the return, or else estimated_value_error)",
-    )
+    add("--metric", metavar="NAME", help="what to report (the return, or estimated_value_error)")
     add("--minimise", "--minimize", action="store_true", help="lower values of it are better")
     add("--maximise", "--maximize", action="store_true", help="higher values of it are better")
     add("--out", metavar="DIR", help="where to write (each sweep's own folder)")
@@ -181,7 +175,7 @@ def _train(args: argparse.Namespace) -> None:
 
     from pdrl.algorithms.catalogue import builder
     from pdrl.algorithms.effects import applied
-    from pdrl.analysis.sweep import conduct
+    from pdrl.analysis.sweep import run_experiment
     from pdrl.sweeps.description import describe
     from pdrl.sweeps.devices import is_leader
     from pdrl.sweeps.experiment import Experiment
@@ -202,8 +196,8 @@ def _train(args: argparse.Namespace) -> None:
     experiment.refuse_unread(made)
     description = describe(experiment)
     out = default_path(description, algos[0].task.label) if args.out is None else args.out
-    holding = claim(as_path(out), description)
-    result = conduct(experiment, holding, **given("checkpoint_every", "memory"))
+    claimed = claim(as_path(out), description)
+    result = run_experiment(experiment, claimed, **given("checkpoint_every", "memory"))
     if is_leader():
         _present({str(out): result.metrics})
 

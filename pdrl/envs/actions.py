@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Shaped
 
 from pdrl.core.settings import as_count
+from pdrl.envs.spaces import bounds_of, values_of
 
 MAX_LISTED = 4096  # The most actions that are made by listing points of a box.
 
@@ -32,17 +34,15 @@ class Actions:
     @classmethod
     def of(cls, space: Any) -> "Actions":
         """From a space of gymnax's or Gymnasium's. A small box of integers is discrete."""
-        if not any(hasattr(space, name) for name in ("n", "nvec", "low")):
-            raise TypeError(f"env must have a Discrete or Box action space; got {space!r}")
+        if (values := values_of(space)) is not None:
+            count = as_count("the number of actions", len(values))
+            return cls((), count, np.dtype(np.int32), (values,))
+        bounds = bounds_of(space)
         shape = tuple(np.atleast_1d(getattr(space, "shape", ())).astype(int).tolist())
-        if hasattr(space, "n") and not shape:
-            count = as_count("the number of actions", space.n)
-            start = int(getattr(space, "start", 0))
-            return cls((), count, np.dtype(np.int32), (range(start, start + count),))
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(getattr(space, "dtype", float)))
         if dtype.kind not in "biu":
             return cls(shape)
-        low, high = (np.broadcast_to(np.asarray(x, float), shape).ravel() for x in bounds_of(space))
+        low, high = (np.broadcast_to(np.asarray(x, float), shape).ravel() for x in bounds)
         # An infinite bound stands for the end of the type.
         ends = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         low, high = np.ceil(low).clip(*ends), np.floor(high).clip(*ends)
@@ -55,11 +55,11 @@ class Actions:
     def __str__(self) -> str:
         return ", ".join(f"{x[0]} to {x[-1]}" for x in self.integers) or f"floats of {self.shape}"
 
-    def example(self) -> jax.Array:
+    def example(self) -> Array:
         """An action of the right shape and type."""
         return self.playable(jnp.zeros((), jnp.int32) if self.count else jnp.zeros(self.shape))
 
-    def playable(self, choice: jax.Array) -> jax.Array:
+    def playable(self, choice: Shaped[Array, "..."]) -> Shaped[Array, "..."]:
         """The action for a number, or the nearest to a point in the box. Batches are fine."""
         if self.dtype is None:
             return choice
@@ -73,10 +73,3 @@ class Actions:
             digits = jnp.unravel_index(choice, [len(values) for values in self.integers])
             choice = jnp.stack(digits, -1).reshape(*jnp.shape(choice), *self.shape)
         return jnp.asarray(choice + low if low.any() else choice).astype(self.dtype)
-
-
-def bounds_of(space: Any) -> tuple[Any, Any]:
-    """The lowest and highest action of a `Box`, a `MultiDiscrete` or a `MultiBinary`."""
-    if hasattr(space, "nvec"):
-        return space.start, space.start + space.nvec - 1
-    return (space.low, space.high) if hasattr(space, "low") else (0, 1)

@@ -1,11 +1,11 @@
 """Families of finite MDPs: random ones, and grids."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, PRNGKeyArray
 
 from pdrl.core.settings import Real, as_count, as_real
 from pdrl.envs.mdp import FiniteMDP, check_size
@@ -14,7 +14,9 @@ LAYOUT = ("S...", ".H.H", "...H", "H..G")
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 
 
-def garnet(key: Any, states: int = 20, actions: int = 4, branching: int | None = None) -> FiniteMDP:
+def garnet(
+    key: PRNGKeyArray | int, states: int = 20, actions: int = 4, branching: int | None = None
+) -> FiniteMDP:
     """A random MDP with standard normal rewards, a uniform start and no terminal state.
 
     Args:
@@ -35,7 +37,9 @@ def garnet(key: Any, states: int = 20, actions: int = 4, branching: int | None =
 
 
 @jax.jit(static_argnums=(1, 2, 3))
-def _garnet_arrays(key: jax.Array, states: int, actions: int, branching: int) -> Any:
+def _garnet_arrays(
+    key: PRNGKeyArray, states: int, actions: int, branching: int
+) -> tuple[Array, Array]:
     keys = jax.random.split(key, 3)
     successors = jax.lax.top_k(jax.random.uniform(keys[0], (states, actions, states)), branching)[1]
     weights = 1e-7 + jax.random.exponential(keys[1], successors.shape)
@@ -51,7 +55,7 @@ def slippery_grid(layout: Sequence[str] | str = LAYOUT, slip: Real = 0.2) -> Fin
     Args:
         layout: Rows of "S" (a start), "." (free), "G" (a goal, which pays 1 and ends the episode)
             and "H" (a hole, which pays -1 and ends it). A move off the grid stays put.
-        slip: The chance of moving to one side, left or right alike, of the chosen direction.
+        slip: The probability of moving to one side, left or right alike, of the chosen direction.
     """
     rows = layout.split() if isinstance(layout, str) else list(layout)
     text = "".join(rows)

@@ -1,24 +1,32 @@
 """A finite MDP as arrays. It is the parameters of a gymnax environment, and what `exact` solves."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
+from pdrl.core.module import PyTree
 from pdrl.core.settings import Configured, Real, as_count, real
-from pdrl.envs import registry
+from pdrl.envs.tracing import are_traced
 
 MAX_TRANSITIONS = 2**24
-# Lets probabilities typed to four places, such as 0.3333, through. Rows are then rescaled.
+# This accepts probabilities typed to four places, such as 0.3333. Their rows are then rescaled.
 SUM_TOLERANCE = 1e-3
+
+Numbers = Array | np.ndarray  # Fields stay NumPy's unless traced, so that they can be checked.
+Table = Float[Array, "states actions"]
+TableLike = Float[Numbers, "states actions"] | Callable[[Array], ArrayLike]
 
 
 class Params(Configured):
     """An environment's parameters, with the `replace` that gymnax's own have."""
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: PyTree) -> Self:
         """A checked copy with other fields."""
         return dataclasses.replace(self, **changes)
 
@@ -37,13 +45,13 @@ class FiniteMDP(Params):
         max_steps_in_episode: Where episodes are cut. Values ignore it, as learners do.
     """
 
-    transitions: Any
-    rewards: Any
-    start: Any = None
-    terminal: Any = None
-    features: Any = None
+    transitions: Float[Numbers, "states actions states"]
+    rewards: Float[Numbers, "states actions *next_states"]
+    start: Float[Numbers, "states"] = eqx.field(default=None)
+    terminal: Bool[Numbers, "states"] = eqx.field(default=None)
+    features: Float[Numbers, "states size"] | None = None
     reward_noise: Real = real(0.0)
-    max_steps_in_episode: Any = 100
+    max_steps_in_episode: Int[ArrayLike, ""] = 100
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,7 +71,7 @@ class FiniteMDP(Params):
                     f"features must have shape ({shape[0]}, size); got {features.shape}"
                 )
             self.features = features.reshape(shape[0], -1)
-        if not _traced(self.max_steps_in_episode):
+        if not are_traced(self.max_steps_in_episode):
             limit = as_count("max_steps_in_episode", self.max_steps_in_episode)
             self.max_steps_in_episode = np.asarray(min(limit, 2**31 - 1), np.int32)
 
@@ -78,29 +86,29 @@ class FiniteMDP(Params):
         return self.transitions.shape[-2]
 
     @property
-    def observations(self) -> jax.Array:
+    def observations(self) -> Shaped[Array, "states ..."]:
         """Each state's observation."""
         if self.features is None:
             return jnp.arange(self.num_states, dtype=jnp.int32)
         return jnp.asarray(self.features)
 
     @property
-    def mean_rewards(self) -> jax.Array:
+    def mean_rewards(self) -> Table:
         """The expected reward of each state and action; 0 at a terminal state."""
         rewards = self.rewards
         rewards = rewards if rewards.ndim == 2 else jnp.sum(self.transitions * rewards, axis=-1)
         return jnp.where(self.terminal[:, None], 0, rewards)
 
     @property
-    def continuing(self) -> jax.Array:
+    def continuing(self) -> Float[Array, "states actions states"]:
         """`transitions` without the moves from or into a terminal state."""
         return jnp.where(self.terminal[:, None, None] | self.terminal, 0, self.transitions)
 
     @property
     def env(self) -> tuple[Any, Self]:
         """The `(env, params)` pair, as `pdrl.make` takes it and `gymnax.make` returns it."""
-        registry.names()  # Imports gymnax in a way that is safe inside a trace.
-        from pdrl.envs.finite import SHARED
+        with jax.core.eval_context():  # Inside a trace, gymnax's own arrays would become tracers.
+            from pdrl.envs.finite import SHARED
 
         return SHARED, self
 
@@ -113,23 +121,7 @@ class Griddable(Params):
         raise NotImplementedError
 
 
-def as_mdp(env: Any) -> FiniteMDP:
-    """The MDP behind a `FiniteMDP`, a name, an `(env, params)` pair, or an algorithm's task."""
-    found = registry.lookup(env) if isinstance(env, str) else env
-    found = found[-1] if isinstance(found, tuple | list) and found else found
-    found = getattr(found, "params", getattr(found, "default_params", found))
-    if isinstance(found, Griddable):
-        return found.grid()
-    if not isinstance(found, FiniteMDP):
-        given = repr(env) if isinstance(env, str) else type(found).__name__
-        raise TypeError(
-            "mdp must be a pdrl.FiniteMDP, or the name or (env, params) pair of an environment "
-            f"with exact answers, such as 'Garnet-pdrl'; got {given}"
-        )
-    return found
-
-
-def as_table(name: str, mdp: FiniteMDP, values: Any) -> Any:
+def as_table(name: str, mdp: FiniteMDP, values: TableLike) -> Table:
     """One number for each state and action, from an array or from a function of the observation."""
     if callable(values):
         function = values
@@ -137,12 +129,12 @@ def as_table(name: str, mdp: FiniteMDP, values: Any) -> Any:
     return _numbers(name, values, (mdp.num_states, mdp.num_actions), finite=False)
 
 
-def as_policy(name: str, mdp: FiniteMDP, policy: Any) -> Any:
+def as_policy(name: str, mdp: FiniteMDP, policy: TableLike | None) -> Table:
     """Action probabilities for each state, from what `as_table` takes. None is uniform."""
     if policy is None:
-        return np.full((mdp.num_states, mdp.num_actions), 1 / mdp.num_actions, _float())
+        return _numbers(name, np.full((mdp.num_states, mdp.num_actions), 1 / mdp.num_actions))
     table = as_table(name, mdp, policy)
-    return table if _traced(table) else _distributions(name, table, mdp.terminal)
+    return table if are_traced(table) else _distributions(name, table, mdp.terminal)
 
 
 def check_size(states: int, actions: int) -> None:
@@ -154,47 +146,39 @@ def check_size(states: int, actions: int) -> None:
         )
 
 
-def _float() -> Any:
-    return jax.dtypes.canonicalize_dtype(float)
-
-
-def _traced(*arrays: Any) -> bool:
-    return any(isinstance(array, jax.core.Tracer) for array in arrays)
-
-
-def _first(name: str, bad: np.ndarray) -> tuple[str, tuple[int, ...]]:
+def _first(name: str, bad: Numbers) -> tuple[str, tuple[int, ...]]:
     """The first entry that is `bad`, as it is written and as an index."""
     index = tuple(np.argwhere(bad)[0].tolist())
     return name + (str(list(index)) if index else ""), index
 
 
-def _numbers(name: str, value: Any, *shapes: tuple[int, ...], finite: bool = True) -> Any:
+def _numbers(name: str, value: PyTree, *shapes: tuple[int, ...], finite: bool = True) -> Array:
     """`value` as floats with one of these shapes: NumPy's unless traced, so they can be checked."""
     try:
-        module = jnp if _traced(*jax.tree.leaves(value)) else np
+        module = jnp if are_traced(value) else np
         with np.errstate(over="ignore"):
-            array = module.asarray(value, _float())
+            array = module.asarray(value, jax.dtypes.canonicalize_dtype(float))
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
     if shapes and array.shape not in shapes:
         wanted = " or ".join(map(str, shapes))
         raise ValueError(f"{name} must have shape {wanted}; got {array.shape}")
-    if finite and not _traced(array) and not np.isfinite(array).all():
+    if finite and not are_traced(array) and not np.isfinite(array).all():
         entry, index = _first(name, ~np.isfinite(array))
         raise ValueError(f"{name} must be finite; {entry} is {array[index]}")
     return array
 
 
-def _flags(name: str, value: Any, size: int) -> Any:
+def _flags(name: str, value: Numbers | None, size: int) -> Array:
     flags = _numbers(name, np.zeros(size) if value is None else value)
-    if flags.shape != (size,) or not (_traced(flags) or np.isin(flags, (0, 1)).all()):
+    if flags.shape != (size,) or not (are_traced(flags) or np.isin(flags, (0, 1)).all()):
         raise ValueError(f"{name} must hold True or False for each of {size} states; got {value}")
     return flags.astype(bool)
 
 
-def _distributions(name: str, rows: Any, unused: Any = False) -> Any:
+def _distributions(name: str, rows: Array, unused: ArrayLike = False) -> Array:
     """`rows`, once each is known to be a distribution. `unused` ones may be anything."""
-    if _traced(rows, unused):
+    if are_traced(rows, unused):
         return rows
     if (rows < 0).any():
         entry, index = _first(name, rows < 0)
@@ -210,11 +194,11 @@ def _distributions(name: str, rows: Any, unused: Any = False) -> Any:
     return (rows / np.where(rescale, sums, 1)[..., None]).astype(rows.dtype)
 
 
-def _start(start: Any, terminal: Any) -> Any:
-    if not _traced(terminal) and terminal.all():
+def _start(start: Numbers | None, terminal: Numbers) -> Array:
+    if not are_traced(terminal) and terminal.all():
         raise ValueError("terminal must leave at least one state that is not terminal")
     start = ~terminal / (~terminal).sum() if start is None else start
     start = _distributions("start", _numbers("start", start, terminal.shape))
-    if not _traced(start, terminal) and (bad := terminal & (start > 0)).any():
+    if not are_traced(start, terminal) and (bad := terminal & (start > 0)).any():
         raise ValueError(f"start must be 0 at terminal states; {_first('start', bad)[0]} is not")
     return start

@@ -1,14 +1,18 @@
 """What an environment's observations look like."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
 
 from pdrl.core.module import PyTree
 from pdrl.core.shapes import check_like
+from pdrl.envs.spaces import subspace, values_of
+from pdrl.envs.tracing import are_traced
 
 SHORT_SIDE, LONG_SIDE = 5, 16
 HUGE = 1e18  # The square of anything larger is near the end of float32.
@@ -23,7 +27,7 @@ class Observations:
     an observation's floats are known to be all 0 or 1.
     """
 
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     categories: tuple[int | None, ...]
     starts: tuple[int, ...]
@@ -34,8 +38,9 @@ class Observations:
         """Shapes come from a real observation, because declared ones are often wrong."""
         paths, structure = jax.tree.flatten_with_path(example)
         leaves = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for _, leaf in paths)
-        declared = [_categories(space, path) for path, _ in paths]
-        counts, starts = (tuple(pair[i] for pair in declared) for i in range(2))
+        declared = [values_of(functools.reduce(subspace, path, space)) for path, _ in paths]
+        counts = tuple(None if values is None else len(values) for values in declared)
+        starts = tuple(values.start if values else 0 for values in declared)
         return cls(structure, leaves, counts, starts, binary)
 
     @property
@@ -78,7 +83,7 @@ class Observations:
 
     @property
     def stored_bytes(self) -> int:
-        """The room that one takes in replay, where a flag is a bit."""
+        """The bytes that one takes in replay, where a flag is a bit."""
         leaves = jax.tree.leaves(jax.eval_shape(self.compact, self.template))
         return sum(
             -(-x.size // 8) if x.dtype == bool else x.size * x.dtype.itemsize for x in leaves
@@ -96,25 +101,25 @@ class Observations:
         """An observation of zeros, or of the first category where those do not start at 0."""
         return jax.tree.unflatten(self.structure, map(jnp.full_like, self.leaves, self.starts))
 
-    def are_declared(self, obs: PyTree) -> jax.Array:
+    def are_declared(self, obs: PyTree) -> Bool[Array, ""]:
         """Whether each category in one observation is among those that its space declares."""
-        checks = [x.all() for x, n in zip(self._sound(obs), self.categories, strict=True) if n]
+        checks = [x.all() for x, n in zip(self._valid(obs), self.categories, strict=True) if n]
         return jnp.array(checks, bool).all()
 
-    def mended(self, obs: PyTree, unused: jax.Array, spare: PyTree) -> PyTree:
+    def mended(self, obs: PyTree, unused: Bool[Array, ""], spare: PyTree) -> PyTree:
         """`obs`, but if it is `unused`, with entries of `spare` for those no network can take."""
         leaves = [
-            new if sound is None else jnp.where(unused & ~sound, other, new)
-            for new, other, sound in zip(
-                jax.tree.leaves(obs), jax.tree.leaves(spare), self._sound(obs), strict=True
+            new if valid is None else jnp.where(unused & ~valid, other, new)
+            for new, other, valid in zip(
+                jax.tree.leaves(obs), jax.tree.leaves(spare), self._valid(obs), strict=True
             )
         ]
         return jax.tree.unflatten(self.structure, leaves)
 
-    def _sound(self, obs: PyTree) -> list[Any]:
+    def _valid(self, obs: PyTree) -> list[PyTree]:
         """For each leaf, which entries a network can take, or None if it can take any."""
 
-        def sound(x: jax.Array, count: int | None, start: int) -> jax.Array | None:
+        def valid(x: Array, count: int | None, start: int) -> Array | None:
             if count:
                 index = x.astype(int)
                 return (index == x) & (index >= start) & (index < start + count)
@@ -122,7 +127,7 @@ class Observations:
                 return None
             return jnp.abs(x.astype(float)) < HUGE
 
-        return list(map(sound, jax.tree.leaves(obs), self.categories, self.starts))
+        return list(map(valid, jax.tree.leaves(obs), self.categories, self.starts))
 
     def convert(self, obs: PyTree) -> PyTree:
         """One observation, perhaps as lists or NumPy arrays, as JAX arrays of the right shapes."""
@@ -144,22 +149,8 @@ class Observations:
         obs = jax.tree.unflatten(self.structure, arrays)
         check_like("obs", obs, self.template, "give one observation, or a batch under jax.vmap")
         for part, count, start in zip(parts, self.categories, self.starts, strict=True):
-            traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(part))
-            if count and not traced and not np.isin(part, start + np.arange(count)).all():
+            if count and not are_traced(part) and not np.isin(part, start + np.arange(count)).all():
                 raise ValueError(
                     f"obs must be a whole number from {start} to {start + count - 1}; got {part}"
                 )
         return obs
-
-
-def _categories(space: Any, path: tuple[Any, ...]) -> tuple[Any, int]:
-    """The number of values that a leaf can name, if it is `Discrete`, and the first of them."""
-    for position in path:
-        name = next(getattr(position, n) for n in ("key", "idx", "name") if hasattr(position, n))
-        try:
-            space = space.spaces[name]
-        except (AttributeError, LookupError, TypeError):
-            return None, 0
-    if not hasattr(space, "n") or np.size(getattr(space, "shape", ())):  # MultiBinary has both.
-        return None, 0
-    return int(space.n), int(getattr(space, "start", 0))

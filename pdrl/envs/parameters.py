@@ -4,31 +4,26 @@ import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from pdrl.core.module import PyTree
 from pdrl.core.settings import as_count, as_real
 from pdrl.core.trees import strongly_typed
 from pdrl.envs import registry
+from pdrl.envs.tracing import are_traced
 
 LIMIT = "max_steps_in_episode"
 
 
-def by_name(params: PyTree) -> dict[str, Any]:
+def by_name(params: PyTree) -> dict[str, PyTree]:
     """The fields of `params`."""
-    if not dataclasses.is_dataclass(params):
-        return {}
-    return {f.name: getattr(params, f.name) for f in dataclasses.fields(params)}
-
-
-def are_traced(params: PyTree) -> bool:
-    """Whether any leaf is a tracer."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
+    fields = dataclasses.fields(params) if dataclasses.is_dataclass(params) else ()
+    return {field.name: getattr(params, field.name) for field in fields}
 
 
 def checked(params: PyTree) -> PyTree:
@@ -46,7 +41,7 @@ def checked(params: PyTree) -> PyTree:
     return derived(arrays, given, by_name(arrays))
 
 
-def changed(params: PyTree, changes: Mapping[str, Any]) -> PyTree:
+def changed(params: PyTree, changes: Mapping[str, PyTree]) -> PyTree:
     """`params` with these values, each of the type that it had."""
     old = by_name(params)
     return dataclasses.replace(params, **{n: _like(n, x, old[n]) for n, x in changes.items()})
@@ -59,10 +54,10 @@ def derived(params: PyTree, given: Collection[str], fresh: Collection[str]) -> P
             continue
         old, new = getattr(params, name), formula(*(getattr(params, x) for x in sources))
         # What agrees but for rounding is left alone, so that the defaults stay gymnax's own.
-        if not are_traced((old, new)) and np.allclose(old, new, rtol=1e-6, atol=0):
+        if not are_traced(old, new) and np.allclose(old, new, rtol=1e-6, atol=0):
             continue
         if name in given:
-            found = "" if are_traced((old, new)) else f", which make it {new:g} and not {old:g}"
+            found = "" if are_traced(old, new) else f", which make it {new:g} and not {old:g}"
             raise ValueError(
                 f"{name} follows from {' and '.join(sources)}{found}; set those and leave it out"
             )
@@ -70,12 +65,12 @@ def derived(params: PyTree, given: Collection[str], fresh: Collection[str]) -> P
     return params
 
 
-def refuse_sizes(sizes: Callable[[PyTree], Any], params: PyTree, names: Iterable[str]) -> None:
+def refuse_sizes(sizes: Callable[[PyTree], object], params: PyTree, names: Iterable[str]) -> None:
     """Refuse to change, among traced parameters, one whose value `sizes` needs."""
     known = jax.tree.map(lambda x: np.ones(x.shape, x.dtype) if are_traced(x) else x, params)
 
     def attempt(name: str) -> None:
-        def with_unknown(value: jax.Array) -> None:
+        def with_unknown(value: Array) -> None:
             sizes(dataclasses.replace(known, **{name: value}))
 
         jax.eval_shape(with_unknown, getattr(params, name))
@@ -105,7 +100,7 @@ def naming_shapes() -> Iterator[None]:
         raise
 
 
-def _as_array(name: str, value: Any) -> Any:
+def _as_array(name: str, value: PyTree) -> PyTree:
     """`value` in the width that JAX computes with, which must be able to hold it."""
     if isinstance(value, jax.core.Tracer):
         return strongly_typed(value)
@@ -125,7 +120,7 @@ def _cast(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return cast
 
 
-def _like(name: str, value: Any, old: Any) -> Any:
+def _like(name: str, value: PyTree, old: PyTree) -> PyTree:
     """`value` as a parameter that was `old`."""
     if not eqx.is_array(old):
         return _static_like(name, value, old)
@@ -143,7 +138,7 @@ def _like(name: str, value: Any, old: Any) -> Any:
     return _cast(name, new, old.dtype)
 
 
-def _static_like(name: str, value: Any, old: Any) -> Any:
+def _static_like(name: str, value: PyTree, old: PyTree) -> PyTree:
     """`value` for a field that is no leaf, as one that gives a shape must be."""
     if not isinstance(old, bool | int | float | str | tuple) or any(
         map(eqx.is_array, jax.tree.leaves(old))
@@ -151,7 +146,9 @@ def _static_like(name: str, value: Any, old: Any) -> Any:
         raise TypeError(f"{name} is not an array, so pass an (env, params) pair that holds it")
     if are_traced(value):
         raise TypeError(f"{name} fixes the shape of the program, so it cannot be a traced value")
-    plain: Any = value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
+    plain: PyTree = (
+        value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
+    )
     try:
         new = type(old)(plain)
     except (TypeError, ValueError, OverflowError):

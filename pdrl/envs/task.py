@@ -1,24 +1,27 @@
-"""A gymnax environment and its parameters, checked once and with their quirks evened out."""
+"""A gymnax environment and its parameters, checked once and given one regular interface."""
 
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pdrl.core import versions
 from pdrl.core.module import PyTree
 from pdrl.core.operators import check_probabilities
 from pdrl.core.trees import select, strongly_typed
 from pdrl.envs import parameters, registry
-from pdrl.envs.actions import MAX_LISTED, Actions, bounds_of
+from pdrl.envs.actions import MAX_LISTED, Actions
 from pdrl.envs.mdp import FiniteMDP
 from pdrl.envs.observations import Observations
+from pdrl.envs.spaces import bounds_of
+from pdrl.envs.tracing import are_traced
 
 
 class Outcome(NamedTuple):
@@ -26,13 +29,13 @@ class Outcome(NamedTuple):
 
     obs: PyTree
     env_state: PyTree
-    reward: jax.Array
-    terminated: jax.Array
-    truncated: jax.Array
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
     final_obs: PyTree
 
     @property
-    def ended(self) -> jax.Array:
+    def ended(self) -> Bool[Array, ""]:
         """Whether the episode is over, in either way."""
         return self.terminated | self.truncated
 
@@ -82,7 +85,7 @@ class Task(versions.Versioned):
     @classmethod
     def _traced(cls, env: Any, params: PyTree) -> "Task":
         actions, space = _spaces(env, params)
-        example, version = _try_out(env, params, actions)
+        example, version = _trace_step(env, params, actions)
         name = registry.registered_name(env)
         observations = Observations.of(example, space, name in registry.BINARY)
         return cls(env, params, name, observations, actions, version=version)
@@ -103,21 +106,21 @@ class Task(versions.Versioned):
         return self.name or type(self.env).__name__
 
     @property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, PyTree]:
         """The environment's parameters, by name."""
         return parameters.by_name(self.params)
 
-    def with_parameters(self, **changes: Any) -> "Task":
+    def with_parameters(self, **changes: PyTree) -> "Task":
         """A copy with other values for some parameters, and with all that follows from them."""
         params = parameters.derived(parameters.changed(self.params, changes), changes, changes)
         return self._with_params(params, changes)
 
-    def with_stored_parameters(self, **stored: Any) -> "Task":
+    def with_stored_parameters(self, **stored: PyTree) -> "Task":
         """A copy with the very values that a finished run had, even if they disagree."""
         return self._with_params(parameters.changed(self.params, stored), stored)
 
     def _with_params(self, params: PyTree, names: Iterable[str]) -> "Task":
-        structures: list[Any] = [jax.tree.structure(x) for x in (params, self.params)]
+        structures: list[object] = [jax.tree.structure(x) for x in (params, self.params)]
         if structures[0] != structures[1]:  # A field that is no leaf may change any shape.
             return self._traced(self.env, params)
 
@@ -129,7 +132,7 @@ class Task(versions.Versioned):
         try:
             actions, observations = sizes(params)
         except TypeError:
-            if not parameters.are_traced(params):
+            if not are_traced(params):
                 raise
             # A size comes from a traced parameter, which is fine if that one stays as it was.
             parameters.refuse_sizes(sizes, params, names)
@@ -138,21 +141,21 @@ class Task(versions.Versioned):
             return self._traced(self.env, params)
         return dataclasses.replace(self, params=params, actions=actions, observations=observations)
 
-    def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
+    def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
         """The first observation and state of an episode."""
         with versions.under(self.version):
             return strongly_typed(self.env.reset(_typed(key), self.params))
 
-    def step(self, key: jax.Array, env_state: PyTree, action: jax.Array) -> Outcome:
+    def step(self, key: PRNGKeyArray, env_state: PyTree, action: Array) -> Outcome:
         """One step, with a reset if it ends the episode."""
         with versions.under(self.version):
             *result, info = self.env.step(_typed(key), env_state, action, self.params)
         out = _outcome(*result, info["final_observation"])
-        # A discount of 0 does not remove a NaN, and many environments leave one after the end.
+        # Many environments give NaN as the last observation, and a discount of 0 does not hide it.
         final_obs = self.observations.mended(out.final_obs, out.terminated, out.obs)
         return self._flagged(out._replace(final_obs=final_obs), out.obs, final_obs)
 
-    def step_without_reset(self, key: jax.Array, env_state: PyTree, action: jax.Array) -> Outcome:
+    def step_without_reset(self, key: PRNGKeyArray, env_state: PyTree, action: Array) -> Outcome:
         """One step of an episode that nothing follows. Most of a cheap step's cost is the reset."""
         if not registry.has_plain_step(self.env):
             return self.step(key, env_state, action)
@@ -174,11 +177,11 @@ class Task(versions.Versioned):
         declared = jnp.array([self.observations.are_declared(obs) for obs in shown]).all()
         return out._replace(reward=jnp.where(declared, out.reward, jnp.nan))
 
-    def action_bounds(self) -> tuple[Any, Any]:
+    def action_bounds(self) -> tuple[Float[Array, "*action"], ...]:
         """The lowest and highest continuous action. They may depend on traced parameters."""
         return _bounds(self.env, self.params, self.action_shape)
 
-    def playable(self, choice: jax.Array) -> jax.Array:
+    def playable(self, choice: Array) -> Array:
         """What `step` takes for an action's number or a point in the box, or a batch of them."""
         return self.actions.playable(choice)
 
@@ -199,13 +202,13 @@ class Task(versions.Versioned):
             if not isinstance(bound, jax.core.Tracer) and not np.all(np.abs(bound) < 1e30):
                 raise ValueError(f"action_bins needs bounded actions; {self.label} has {bound}")
 
-    def check_policy(self, name: str, policy: Any, num_actions: int) -> None:
+    def check_policy(self, name: str, policy: Callable[[PyTree], Array], num_actions: int) -> None:
         """Refuse a policy that does not give probabilities at a first observation."""
         with jax.ensure_compile_time_eval():
             obs, _ = self.reset(jax.random.key(0))
             check_probabilities(name, policy, obs, num_actions)
 
-    def env_action(self, index: jax.Array, bins: int) -> jax.Array:
+    def env_action(self, index: Int[Array, ""], bins: int) -> Array:
         """What `step` takes for action number `index`. Bins run from bound to bound, evenly."""
         if self.num_actions is not None:
             return self.playable(index)
@@ -215,12 +218,12 @@ class Task(versions.Versioned):
         return self.playable((1 - share) * low + share * high)
 
 
-def _typed(key: jax.Array) -> jax.Array:
-    """An environment may keep the key in its state, whose shape must not depend on its style."""
+def _typed(key: PRNGKeyArray) -> Array:
+    """`key` as a typed key, so that a state that holds it has one shape for both kinds of key."""
     return jax.random.wrap_key_data(key) if key.dtype == jnp.uint32 else key
 
 
-def _outcome(*parts: Any) -> Outcome:
+def _outcome(*parts: PyTree) -> Outcome:
     """An environment's answer with regular types and shapes. Termination wins over a time-out."""
     obs, env_state, reward, terminated, truncated, final_obs = strongly_typed(parts)
     terminated, truncated = (x.astype(bool).reshape(()) for x in (terminated, truncated))
@@ -238,10 +241,10 @@ def _spaces(env: Any, params: PyTree) -> tuple[Actions, Any]:
             return actions, None
 
 
-def _try_out(env: Any, params: PyTree, actions: Actions) -> tuple[PyTree, str | None]:
+def _trace_step(env: Any, params: PyTree, actions: Actions) -> tuple[PyTree, str | None]:
     """Trace one step, for the observation's shape and the version of the environment's code."""
 
-    def traced(params: PyTree) -> tuple[PyTree, tuple[Any, ...], Any]:
+    def traced(params: PyTree) -> tuple[PyTree, ...]:
         key = jax.random.key(0)
         obs, env_state = env.reset(key, params)
         bounds = _bounds(env, params, actions.shape) if actions.count is None else None
@@ -269,7 +272,7 @@ def _try_out(env: Any, params: PyTree, actions: Actions) -> tuple[PyTree, str | 
     return obs, version
 
 
-def _bounds(env: Any, params: PyTree, shape: tuple[int, ...]) -> tuple[Any, Any]:
+def _bounds(env: Any, params: PyTree, shape: tuple[int, ...]) -> tuple[Array, Array]:
     with jax.ensure_compile_time_eval():
         low, high = (jnp.asarray(x, float) for x in bounds_of(env.action_space(params)))
         return jnp.broadcast_to(low, shape), jnp.broadcast_to(high, shape)
@@ -277,7 +280,7 @@ def _bounds(env: Any, params: PyTree, shape: tuple[int, ...]) -> tuple[Any, Any]
 
 def _check_final_observation(env: Any, params: PyTree, actions: Actions) -> None:
     """Refuse a wrapper that transforms the observation but not the one that learners store."""
-    if parameters.are_traced(params):
+    if are_traced(params):
         return
     with jax.core.eval_context():
         key = jax.random.key(0)

@@ -4,10 +4,10 @@ An `mdp` is a `FiniteMDP`, an environment's name, an `(env, params)` pair or `al
 """
 
 from pdrl.envs.generators import garnet, slippery_grid
-from pdrl.envs.markov import iid, sampling_distribution, stationary_distribution
 from pdrl.envs.mdp import FiniteMDP
 from pdrl.exact import diagnostics
 from pdrl.exact.classics import classic_network
+from pdrl.exact.distributions import iid, sampling_distribution, stationary_distribution
 from pdrl.exact.errors import (
     bellman_residual,
     bellman_residual_gradient,

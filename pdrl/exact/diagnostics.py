@@ -10,9 +10,9 @@ from jax.flatten_util import ravel_pytree
 from pdrl.core.compiling import compiled
 from pdrl.core.module import Metrics
 from pdrl.core.projection import norm
-from pdrl.envs.markov import sampling_distribution
-from pdrl.envs.mdp import FiniteMDP, Griddable, as_mdp, as_table
+from pdrl.envs.mdp import FiniteMDP, Griddable, as_table
 from pdrl.exact import logged
+from pdrl.exact.distributions import sampling_distribution
 from pdrl.exact.errors import (
     bellman_residual,
     largest_share,
@@ -20,7 +20,7 @@ from pdrl.exact.errors import (
     residuals,
 )
 from pdrl.exact.policies import optimality_gap
-from pdrl.exact.values import policy_of, solve
+from pdrl.exact.values import as_mdp, policy_of, solve
 from pdrl.networks.linear import Head
 
 # The projected residual needs the primal's whole Jacobian, so it is left out past this size.

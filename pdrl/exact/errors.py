@@ -5,53 +5,58 @@
 fall under a uniform policy.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from pdrl.core.compiling import compiled
 from pdrl.core.linalg import explained, least_squares
 from pdrl.core.module import PyTree
 from pdrl.core.operators import Operator
 from pdrl.core.settings import Real
-from pdrl.envs.markov import sampling_distribution
-from pdrl.envs.mdp import FiniteMDP, as_mdp, as_table
-from pdrl.exact.values import as_gamma, as_operator, backup, fixed_point
+from pdrl.envs.mdp import FiniteMDP, Numbers, Table, TableLike, as_table
+from pdrl.exact.distributions import sampling_distribution
+from pdrl.exact.values import Model, as_gamma, as_mdp, as_operator, backup, fixed_point
+
+Values = TableLike
+Weights = TableLike | None
+Basis = Float[Numbers, "states *actions size"] | Callable[[Array], Array]
 
 
-def residuals(mdp: Any, gamma: Real, operator: Operator, q: Any) -> jax.Array:
+def residuals(mdp: Model, gamma: Real, operator: Operator, q: Values) -> Table:
     """Q - TQ at each state and action, which is the best dual. It is 0 at terminal states."""
     mdp = as_mdp(mdp)
     return _residuals(mdp, as_gamma(gamma), as_operator(mdp, operator), as_table("q", mdp, q))
 
 
 def value_error(
-    mdp: Any, gamma: Real, operator: Operator, q: Any, weights: Any = None
-) -> jax.Array:
+    mdp: Model, gamma: Real, operator: Operator, q: Values, weights: Weights = None
+) -> Float[Array, ""]:
     """The root of the weighted mean square of Q less the operator's fixed point."""
     mdp = as_mdp(mdp)
-    errors = live(mdp, as_table("q", mdp, q) - fixed_point(mdp, gamma, operator))
+    errors = without_terminal(mdp, as_table("q", mdp, q) - fixed_point(mdp, gamma, operator))
     return jnp.sqrt(jnp.sum(as_weights(mdp, weights) * errors**2))
 
 
-def relative_error(mdp: Any, gamma: Real, operator: Operator, q: Any) -> jax.Array:
+def relative_error(mdp: Model, gamma: Real, operator: Operator, q: Values) -> Float[Array, ""]:
     """The largest error over the largest exact value; the largest error if all values are 0."""
     mdp = as_mdp(mdp)
     return largest_share(mdp, as_table("q", mdp, q), fixed_point(mdp, gamma, operator))
 
 
 def bellman_residual(
-    mdp: Any, gamma: Real, operator: Operator, q: Any, weights: Any = None
-) -> jax.Array:
+    mdp: Model, gamma: Real, operator: Operator, q: Values, weights: Weights = None
+) -> Float[Array, ""]:
     """J, the weighted mean square of Q - TQ."""
     mdp = as_mdp(mdp)
     return jnp.sum(as_weights(mdp, weights) * residuals(mdp, gamma, operator, q) ** 2)
 
 
 def bellman_residual_gradient(
-    mdp: Any, gamma: Real, operator: Operator, q: Any, weights: Any = None
+    mdp: Model, gamma: Real, operator: Operator, q: Values, weights: Weights = None
 ) -> PyTree:
     """The gradient of J in the arrays of `q`. What the paper writes as this gradient is half it."""
     mdp = as_mdp(mdp)
@@ -61,8 +66,8 @@ def bellman_residual_gradient(
 
 
 def best_dual(
-    mdp: Any, gamma: Real, operator: Operator, q: Any, features: Any, weights: Any = None
-) -> jax.Array:
+    mdp: Model, gamma: Real, operator: Operator, q: Values, features: Basis, weights: Weights = None
+) -> Float[Array, "size *actions"]:
     """The weights of the linear dual that fits Q - TQ best: the paper's equation (4.1).
 
     `features` is an array with a row for each state, or a function of the observation, as
@@ -75,36 +80,36 @@ def best_dual(
 
 
 def projected_residual(
-    mdp: Any, gamma: Real, operator: Operator, q: Any, features: Any, weights: Any = None
-) -> jax.Array:
+    mdp: Model, gamma: Real, operator: Operator, q: Values, features: Basis, weights: Weights = None
+) -> Float[Array, ""]:
     """The weighted mean square of the best linear dual. It is the part of J that the dual sees."""
     mdp = as_mdp(mdp)
     return _regress(explained, mdp, residuals(mdp, gamma, operator, q), features, weights).sum()
 
 
-def live(mdp: FiniteMDP, table: jax.Array) -> jax.Array:
+def without_terminal(mdp: FiniteMDP, table: Table) -> Table:
     """`table` with 0 at terminal states, whose values no learner ever sees or uses."""
     return jnp.where(mdp.terminal[:, None], 0, table)
 
 
-def largest_share(mdp: FiniteMDP, q: jax.Array, answer: jax.Array) -> jax.Array:
+def largest_share(mdp: FiniteMDP, q: Table, answer: Table) -> Float[Array, ""]:
     """`relative_error`, given the answer."""
     scale = jnp.abs(answer).max()
-    return jnp.abs(live(mdp, q - answer)).max() / jnp.where(scale > 0, scale, 1)
+    return jnp.abs(without_terminal(mdp, q - answer)).max() / jnp.where(scale > 0, scale, 1)
 
 
-def as_weights(mdp: FiniteMDP, weights: Any) -> jax.Array:
+def as_weights(mdp: FiniteMDP, weights: Weights) -> Table:
     """`weights`, scaled to sum to 1 over the states that are not terminal."""
     if weights is None:
         return sampling_distribution(mdp)
     weights = as_table("weights", mdp, weights)
     if not isinstance(weights, jax.core.Tracer) and not (weights.min() >= 0 < weights.sum()):
         raise ValueError("weights must be at least 0, and not all 0")
-    weights = live(mdp, weights)
+    weights = without_terminal(mdp, weights)
     return weights / weights.sum()
 
 
-def as_features(mdp: FiniteMDP, features: Any) -> jax.Array:
+def as_features(mdp: FiniteMDP, features: Basis) -> Float[Array, "states *actions size"]:
     """The features of every state, with shape (states, size) or (states, actions, size)."""
     features = jax.vmap(features)(mdp.observations) if callable(features) else features
     features = jnp.asarray(features, float)
@@ -117,11 +122,13 @@ def as_features(mdp: FiniteMDP, features: Any) -> jax.Array:
 
 
 @compiled
-def _residuals(mdp: FiniteMDP, gamma: Real, operator: Operator, q: jax.Array) -> jax.Array:
-    return live(mdp, q - backup(mdp, gamma, operator, q))
+def _residuals(mdp: FiniteMDP, gamma: Real, operator: Operator, q: Table) -> Table:
+    return without_terminal(mdp, q - backup(mdp, gamma, operator, q))
 
 
-def _regress(fit: Any, mdp: FiniteMDP, target: jax.Array, features: Any, weights: Any) -> jax.Array:
+def _regress(
+    fit: Callable[..., Array], mdp: FiniteMDP, target: Table, features: Basis, weights: Weights
+) -> Array:
     """`fit(features, target, weights)` over all states and actions, or for each action apart."""
     features, weights = as_features(mdp, features), as_weights(mdp, weights)
     if features.ndim == 2:

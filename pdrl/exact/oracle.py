@@ -1,15 +1,13 @@
 """The oracle that makes no error."""
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from pdrl.core.module import Module
 from pdrl.core.settings import Real
-from pdrl.envs.mdp import FiniteMDP, as_mdp
+from pdrl.envs.mdp import FiniteMDP
 from pdrl.exact.errors import residuals
-from pdrl.exact.values import as_gamma
+from pdrl.exact.values import Model, as_gamma, as_mdp
 from pdrl.learners.oracles import OracleQuery
 
 
@@ -22,12 +20,12 @@ class Oracle(Module):
     mdp: FiniteMDP
     gamma: Real
 
-    def __init__(self, mdp: Any, gamma: Real) -> None:
+    def __init__(self, mdp: Model, gamma: Real) -> None:
         self.mdp, self.gamma = as_mdp(mdp), as_gamma(gamma)
         if self.mdp.features is not None:
             raise ValueError("the exact oracle needs an mdp that shows state numbers, not features")
 
-    def __call__(self, query: OracleQuery) -> jax.Array:
+    def __call__(self, query: OracleQuery) -> Float[Array, "batch"]:
         batch = query.batch
         table = residuals(self.mdp, self.gamma, query.operator, query.q)
         agrees = (batch.discount == 0) | (jnp.abs(batch.discount - self.gamma) < 1e-6)

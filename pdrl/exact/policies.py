@@ -1,35 +1,33 @@
 """How good a policy is, and how to improve it. Returns are discounted, from the MDP's start."""
 
-from typing import Any
-
 import equinox as eqx
-import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from pdrl.core import linalg
 from pdrl.core.compiling import compiled
 from pdrl.core.module import PyTree
 from pdrl.core.settings import Real
 from pdrl.envs.markov import chain
-from pdrl.envs.mdp import FiniteMDP, as_mdp, as_policy
-from pdrl.exact.values import as_gamma, optimal_q, policy_q
+from pdrl.envs.mdp import FiniteMDP, Table, TableLike, as_policy
+from pdrl.exact.values import Model, as_gamma, as_mdp, optimal_q, policy_q
 
 
-def expected_return(mdp: Any, gamma: Real, policy: Any = None) -> jax.Array:
+def expected_return(mdp: Model, gamma: Real, policy: TableLike | None = None) -> Float[Array, ""]:
     """The policy's discounted return, with no time limit."""
     mdp = as_mdp(mdp)
     policy = as_policy("policy", mdp, policy)
     return from_start(mdp, policy * policy_q(mdp, gamma, policy))
 
 
-def optimality_gap(mdp: Any, gamma: Real, policy: Any = None) -> jax.Array:
+def optimality_gap(mdp: Model, gamma: Real, policy: TableLike | None = None) -> Float[Array, ""]:
     """The best expected return, less this policy's."""
     mdp = as_mdp(mdp)
     best = from_start(mdp, optimal_q(mdp, gamma).max(-1, keepdims=True))
     return best - expected_return(mdp, gamma, policy)
 
 
-def policy_gradient(mdp: Any, gamma: Real, policy: Any) -> PyTree:
+def policy_gradient(mdp: Model, gamma: Real, policy: TableLike) -> PyTree:
     """The gradient of `expected_return` in the arrays of a policy that is a module, or a table."""
     mdp = as_mdp(mdp)
     policy_q(mdp, gamma, policy)  # Checks its arguments, which the gradient's tracers would hide.
@@ -37,7 +35,7 @@ def policy_gradient(mdp: Any, gamma: Real, policy: Any) -> PyTree:
     return eqx.filter_grad(lambda policy: expected_return(mdp, gamma, policy))(policy)
 
 
-def discounted_distribution(mdp: Any, gamma: Real, policy: Any = None) -> jax.Array:
+def discounted_distribution(mdp: Model, gamma: Real, policy: TableLike | None = None) -> Table:
     """The sum over t of gamma^t P(state, action at t), scaled to sum to 1."""
     mdp = as_mdp(mdp)
     policy = as_policy("policy", mdp, policy)
@@ -45,13 +43,13 @@ def discounted_distribution(mdp: Any, gamma: Real, policy: Any = None) -> jax.Ar
     return jnp.where(ends, _discounted(mdp, as_gamma(gamma), policy), jnp.nan)
 
 
-def from_start(mdp: FiniteMDP, parts: jax.Array) -> jax.Array:
+def from_start(mdp: FiniteMDP, parts: Array) -> Float[Array, ""]:
     """The mean over the first state of the sum of its row of `parts`."""
     return jnp.sum(mdp.start[:, None] * parts)
 
 
 @compiled
-def _discounted(mdp: FiniteMDP, gamma: Real, policy: jax.Array) -> jax.Array:
-    visits = linalg.solve(jnp.eye(mdp.num_states) - gamma * chain(mdp, policy).T, mdp.start)
-    visits = jnp.maximum(visits, 0)
+def _discounted(mdp: FiniteMDP, gamma: Real, policy: Table) -> Table:
+    system = jnp.eye(mdp.num_states) - gamma * chain(mdp, policy).T
+    visits = jnp.maximum(linalg.solve(system, jnp.asarray(mdp.start)), 0)
     return visits[:, None] / visits.sum() * policy

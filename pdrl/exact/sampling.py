@@ -1,18 +1,17 @@
 """Independent transitions, as the convergence theorems assume."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
 
 from pdrl.core.module import Module
 from pdrl.core.operators import draw
 from pdrl.core.settings import Real, as_count
 from pdrl.core.transition import Transition
-from pdrl.envs.markov import sampling_distribution
-from pdrl.envs.mdp import FiniteMDP, as_mdp, as_policy
+from pdrl.envs.mdp import FiniteMDP, Table, TableLike, as_policy
 from pdrl.envs.task import Task
-from pdrl.exact.values import as_gamma
+from pdrl.exact.distributions import sampling_distribution
+from pdrl.exact.values import Model, as_gamma, as_mdp
 
 
 class Sampler(Module):
@@ -26,9 +25,9 @@ class Sampler(Module):
 
     task: Task
     gamma: Real
-    policy: jax.Array
+    policy: Table
 
-    def __init__(self, mdp: Any, gamma: Real, policy: Any = None) -> None:
+    def __init__(self, mdp: Model, gamma: Real, policy: TableLike | None = None) -> None:
         model = as_mdp(mdp)
         task = mdp if isinstance(mdp, Task) else Task.of(mdp)
         if isinstance(task.params, FiniteMDP):
@@ -38,10 +37,10 @@ class Sampler(Module):
         self.task, self.gamma = task, as_gamma(gamma)
         self.policy = jnp.asarray(as_policy("policy", model, policy))
 
-    def __call__(self, key: jax.Array, size: int) -> Transition:
+    def __call__(self, key: PRNGKeyArray, size: int) -> Transition:
         return jax.vmap(self._one)(jax.random.split(key, (as_count("size", size), 3)))
 
-    def _one(self, keys: jax.Array) -> Transition:
+    def _one(self, keys: Array) -> Transition:
         obs, position = self.task.reset(keys[0])
         row = position.state if isinstance(self.task.params, FiniteMDP) else 0
         action = draw(keys[1], self.policy[row])

@@ -7,12 +7,12 @@ regression of Q's own targets. So the estimate is the fixed point of that regres
 
 import math
 import warnings
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from pdrl.core import linalg
 from pdrl.core.compiling import compiled
@@ -29,7 +29,7 @@ FULL_STEPS = 12
 ORDERS = (0.5, 1.5, 2.5, 3.5, 4.5)
 
 
-def matern(distance: jax.Array, order: float) -> jax.Array:
+def matern(distance: Float[Array, "..."], order: float) -> Float[Array, "..."]:
     """The Matern kernel of a half-integer order, which is a polynomial times an exponential."""
     p, x = int(order), math.sqrt(2 * order) * distance
     coefficients = [2**i * math.comb(p, i) / math.perm(2 * p, i) for i in reversed(range(p + 1))]
@@ -40,31 +40,31 @@ class KernelQ(Module):
     """A fitted Q-function: call it on one observation for the value of each action.
 
     Attributes:
-        points: The data's observations, flattened, with shape (n, dimensions).
+        points: The data's observations, flattened.
         lengths: Each dimension's length scale.
-        weights: With shape (n, actions). A row is 0 but for its transition's action.
+        weights: A row is 0 except for its transition's action.
         residual: The largest error left in the fixed-point equation, over the largest target.
     """
 
-    points: jax.Array
-    lengths: jax.Array
-    weights: jax.Array
-    residual: jax.Array
+    points: Float[Array, "n dimensions"]
+    lengths: Float[Array, "dimensions"]
+    weights: Float[Array, "n actions"]
+    residual: Float[Array, ""]
     order: float = eqx.field(static=True)
 
     @property
-    def converged(self) -> jax.Array:
+    def converged(self) -> Bool[Array, ""]:
         """Whether the solve reached the fixed point."""
         return self.residual <= _tolerance(self.weights.shape[-2])
 
-    def __call__(self, obs: PyTree) -> jax.Array:
+    def __call__(self, obs: PyTree) -> Float[Array, "actions"]:
         x = Flatten()(obs)
         check_shape("obs, flattened,", x, self.lengths.shape)
         similarity = _similarity(x, self.points, self.lengths, self.order)
         return jnp.matmul(similarity, self.weights, precision="highest")
 
 
-def _as_order(name: str, value: Any) -> float:
+def _as_order(name: str, value: Real) -> float:
     number = as_real(name, value)
     if isinstance(number, jax.core.Tracer) or float(number) not in ORDERS:
         raise ValueError(f"{name} must be one of {ORDERS}, and not traced; got {value}")
@@ -89,7 +89,7 @@ class KernelEstimator(Configured):
     def fit(self, batch: Transition, num_actions: int) -> KernelQ:
         """The estimate from `batch`, whose actions are integers below `num_actions`."""
         num_actions = as_count("num_actions", num_actions)
-        batch = _vetted(batch, num_actions)
+        batch = _validated(batch, num_actions)
         if isinstance(self.operator, Evaluation):
             first = jax.tree.map(lambda x: jnp.asarray(x[0]), batch.next_obs)
             check_probabilities("policy", self.operator.policy, first, num_actions)
@@ -103,12 +103,12 @@ class KernelEstimator(Configured):
         return q
 
     @compiled
-    def _fit(self, batch: Transition, taken: jax.Array) -> KernelQ:
+    def _fit(self, batch: Transition, taken: Float[Array, "n actions"]) -> KernelQ:
         points, following = (jax.vmap(Flatten())(x) for x in (batch.obs, batch.next_obs))
         n, m = points.shape
         spread = points.std(0)
         lengths = self.length_scale * jnp.where(spread > 1e-6 * abs(points).max(0), spread, 1)
-        gram, onward = (
+        gram, cross_gram = (
             jax.vmap(lambda x: _similarity(x, points, lengths, self.order))(rows)
             for rows in (points, following)
         )
@@ -116,22 +116,22 @@ class KernelEstimator(Configured):
         ridge = n * self.penalty * n ** (-2 * k / (2 * k + m))
         regression = gram * (taken @ taken.T) + ridge * jnp.eye(n)
 
-        def shortfall(alpha: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-            """What the regression lacks of its targets, that as a share, and V's slope in Q."""
-            values = onward @ (alpha[:, None] * taken)
+        def residuals(alpha: Array) -> tuple[Array, Array, Array]:
+            """The targets less the fit, the largest of those relative to the targets, and dV/dQ."""
+            values = cross_gram @ (alpha[:, None] * taken)
             value, slope = jax.vmap(jax.value_and_grad(self.operator.value))(values, batch.next_obs)
             target = batch.reward + batch.discount * value
             missing = target - regression @ alpha
             return missing, abs(missing).max() / jnp.maximum(abs(target).max(), 1e-30), slope
 
-        def newton(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        def newton(carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
             steps, alpha, missing, _, slope = carry
-            system = regression - batch.discount[:, None] * onward * (slope @ taken.T)
+            system = regression - batch.discount[:, None] * cross_gram * (slope @ taken.T)
             # Full steps are policy iteration, which can cycle once values are approximate.
             alpha += jnp.where(steps < FULL_STEPS, 1, 0.5) * linalg.solve(system, missing)
-            return steps + 1, alpha, *shortfall(alpha)
+            return steps + 1, alpha, *residuals(alpha)
 
-        carry = (0, jnp.zeros(n), *shortfall(jnp.zeros(n)))
+        carry = (0, jnp.zeros(n), *residuals(jnp.zeros(n)))
         if isinstance(self.operator, Evaluation):  # The equation is linear, so one step is exact.
             carry = newton(carry)
         else:
@@ -146,13 +146,13 @@ def _tolerance(samples: int) -> float:
     return 1e-4 * max(1, samples / 1024)
 
 
-def _similarity(x: jax.Array, points: jax.Array, lengths: jax.Array, order: float) -> jax.Array:
+def _similarity(x: Array, points: Array, lengths: Array, order: float) -> Float[Array, "n"]:
     squared = jnp.sum(jnp.square((x - points) / lengths), axis=-1)
     # The floor keeps the root's gradient finite at a data point.
     return matern(jnp.sqrt(jnp.maximum(squared, 1e-30)), order)
 
 
-def _vetted(batch: Transition, num_actions: int) -> Transition:
+def _validated(batch: Transition, num_actions: int) -> Transition:
     batch = checked(batch)
     if batch.continuous or batch.reward.ndim != 1:
         raise TypeError("the kernel estimator needs integer actions, and a batch with no time axis")

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -15,28 +15,28 @@ from pdrl.exact import Sampler
 
 
 def train(
-    learner: Any,
-    networks: Sequence[Any],
+    learner: PyTree,
+    networks: Sequence[PyTree],
     sampler: Sampler,
-    measure: Callable[[Any], PyTree],
+    measure: Callable[[PyTree], PyTree],
     *,
     seeds: int,
     steps: int,
     batch_size: int,
     points: int = 1,
 ) -> PyTree:
-    """`measure(state)` after each of `points` equal stretches, with shape (seeds, points, ...)."""
+    """`measure(state)` after each of `points` equal intervals, with shape (seeds, points, ...)."""
 
-    def update(state: Any, keys: jax.Array) -> tuple[Any, None]:
+    def update(state: PyTree, keys: jax.Array) -> tuple[PyTree, None]:
         return learner.step(keys[0], state, sampler(keys[1], batch_size))[0], None
 
-    def stretch(state: Any, key: jax.Array) -> tuple[Any, PyTree]:
+    def interval(state: PyTree, key: jax.Array) -> tuple[PyTree, PyTree]:
         state, _ = jax.lax.scan(update, state, jax.random.split(key, (steps // points, 2)))
         return state, measure(state)
 
     def one(seed: jax.Array) -> PyTree:
         keys = jax.random.split(jax.random.key(seed), points)
-        return jax.lax.scan(stretch, learner.init(*networks), keys)[1]
+        return jax.lax.scan(interval, learner.init(*networks), keys)[1]
 
     return jax.jit(jax.vmap(one))(jnp.arange(seeds))
 
@@ -51,19 +51,19 @@ def panels(*titles: str) -> tuple[Figure, list[Axes]]:
     return figure, axes
 
 
-def band(ax: Axes, x: Any, runs: Any, label: str, **style: Any) -> None:
+def band(ax: Axes, x: npt.ArrayLike, runs: npt.ArrayLike, label: str, **style: PyTree) -> None:
     """The median of `runs`, whose first axis is the seed, in a band from its 5% to 95% points."""
     low, middle, high = np.quantile(np.asarray(runs, float), [0.05, 0.5, 0.95], axis=0)
     (line,) = ax.plot(x, middle, label=label, **style)
     ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
 
 
-def slope(x: Any, runs: Any) -> tuple[float, float]:
+def slope(x: npt.ArrayLike, runs: npt.ArrayLike) -> tuple[float, float]:
     """The log-log slope of the mean of `runs` (seeds, len(x)), and its bootstrap standard error."""
     runs = np.asarray(runs, float)
     draws = np.random.default_rng(0).integers(len(runs), size=(500, len(runs)))
     means = np.vstack([runs.mean(0), runs[draws].mean(1)])
-    slopes = np.polyfit(np.log(x), np.log(means.T), 1)[0]
+    slopes = np.polyfit(np.log(np.asarray(x)), np.log(means.T), 1)[0]
     return float(slopes[0]), float(slopes[1:].std())
 
 
@@ -72,6 +72,5 @@ def save(figure: Figure, out: Path, name: str) -> None:
     for ax in figure.axes:
         if ax.get_legend_handles_labels()[1]:
             ax.legend(fontsize=8)
-    Path(out).mkdir(parents=True, exist_ok=True)
-    figure.savefig(Path(out) / f"{name}.png", dpi=110)
-    print(f"wrote {Path(out) / f'{name}.png'}")
+    figure.savefig(out / f"{name}.png", dpi=110)
+    print(f"wrote {out / f'{name}.png'}")

@@ -7,13 +7,13 @@ sum, so a slope can match its term's only while that term is the largest.
 
 import math
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from pdrl.algorithms.catalogue import make
 from pdrl.analysis.sweep import sweep
+from pdrl.core.module import PyTree
 from pdrl.reproduce._common import band, panels, save, slope
 
 SEEDS = 32
@@ -28,7 +28,7 @@ AXES = {
 POWERS = {"K": -1.0, "n": -0.5, "L": -0.25}
 
 
-def run(out: Path, quick: bool = False) -> dict[str, Any]:
+def run(out: Path, quick: bool = False) -> dict[str, PyTree]:
     """Write the figure, and give for each letter its gaps, their slope and the theorem's."""
     algo, axes, seeds = make("ac", "LQR-pdrl", preset="paper"), AXES, SEEDS
     if quick:
@@ -63,17 +63,17 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
     return found
 
 
-def _gaps(algo: Any, axes: dict[str, Any], seeds: int) -> dict[str, np.ndarray]:
+def _gaps(algo: PyTree, axes: dict[str, PyTree], seeds: int) -> dict[str, np.ndarray]:
     """For each letter, an array of shape (seeds, values)."""
     env, params = algo.task.env, algo.task.params
 
-    def gap(algo: Any, state: Any) -> jax.Array:
+    def gap(algo: PyTree, state: PyTree) -> jax.Array:
         def policy(key: jax.Array, obs: jax.Array) -> jax.Array:
             return algo.sample(key, state, obs)
 
         return env.excess_cost(params, policy, jax.random.key(0), 64, algo.gamma)
 
-    def curve(algo: Any, evals: int) -> np.ndarray:
+    def curve(algo: PyTree, evals: int) -> np.ndarray:
         result = sweep(algo, seeds, evals=evals, episodes=1, metrics={"gap": gap})
         return result.metrics["gap"].values
 

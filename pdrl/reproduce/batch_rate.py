@@ -1,15 +1,15 @@
 """Theorem C.1: how the kernel estimator's error falls with the number of transitions."""
 
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pdrl import exact
+from pdrl.core.module import PyTree
 from pdrl.core.operators import Evaluation, Operator, Optimality, Soft
-from pdrl.envs.mdp import as_mdp
+from pdrl.exact.values import as_mdp
 from pdrl.learners.kernel import KernelEstimator
 from pdrl.reproduce._common import band, panels, save, slope
 
@@ -17,15 +17,14 @@ TASK, GAMMA = "Ring-pdrl", 0.9
 ORDERS = (0.5, 1.5)
 
 
-def run(out: Path, quick: bool = False) -> dict[str, Any]:
+def run(out: Path, quick: bool = False) -> dict[str, PyTree]:
     seeds, sizes = (4, (32, 128)) if quick else (32, (64, 128, 256, 512, 1024))
     operators: dict[str, Operator] = {
         "Q-learning": Optimality(),
         "policy evaluation": Evaluation(lambda obs: jnp.array([0.25, 0.75])),
         "soft Q-learning": Soft(0.5),
     }
-    if quick:
-        operators = {"Q-learning": Optimality()}
+    operators = {"Q-learning": Optimality()} if quick else operators
     figure, axes = panels(*(f"{name}, {seeds} seeds" for name in operators))
     results = {}
     for ax, (name, operator) in zip(axes, operators.items(), strict=True):
@@ -56,7 +55,7 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
     return results
 
 
-def _fits(estimator: KernelEstimator, seeds: int, sizes: tuple[int, ...]) -> Any:
+def _fits(estimator: KernelEstimator, seeds: int, sizes: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     """Each fit's squared error, its J, and whether it converged, all with shape (seeds, sizes)."""
     mdp, sampler = as_mdp(TASK), exact.Sampler(TASK, GAMMA)
     answer = exact.fixed_point(mdp, GAMMA, estimator.operator)

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pdrl import exact
+from pdrl.core.module import PyTree
 from pdrl.core.operators import Optimality
-from pdrl.envs.mdp import as_mdp
+from pdrl.exact.values import as_mdp
 from pdrl.learners.saddle_point import SaddlePoint
 from pdrl.learners.td import TD
 from pdrl.networks.linear import Tabular
@@ -35,10 +36,10 @@ CASES = {
 }
 
 
-def run(out: Path, quick: bool = False) -> dict[str, Any]:
+def run(out: Path, quick: bool = False) -> dict[str, PyTree]:
     seeds = 8 if quick else 256
     figure, axes = panels(*(f"{name}, {seeds} seeds" for name in CASES))
-    results: dict[str, Any] = {}
+    results: dict[str, PyTree] = {}
     for ax, (name, case) in zip(axes, CASES.items(), strict=True):
         steps = 1000 if quick else case.steps
         updates = np.unique(np.geomspace(1, steps, 150).round().astype(int))
@@ -57,7 +58,7 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
     return results
 
 
-def _runs(case: Case, seeds: int, steps: int) -> Iterator[tuple[str, Any]]:
+def _runs(case: Case, seeds: int, steps: int) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     """Each learner's curves, with shape (seeds, steps)."""
     mdp, primal = as_mdp(case.env), exact.classic_network(case.env)
     sampler, dual = exact.Sampler(mdp, case.gamma), Tabular(mdp.num_states, 1)
@@ -66,12 +67,12 @@ def _runs(case: Case, seeds: int, steps: int) -> Iterator[tuple[str, Any]]:
     @jax.jit
     @jax.vmap
     @jax.vmap
-    def measure(q: Any) -> tuple[jax.Array, jax.Array]:
+    def measure(q: PyTree) -> tuple[jax.Array, jax.Array]:
         residual = exact.bellman_residual(mdp, case.gamma, operator, q)
         return exact.value_error(mdp, case.gamma, operator, q), jnp.sqrt(residual)
 
     saddle = SaddlePoint(operator, case.rate, case.dual_rate)
-    learners: dict[str, Any] = {
+    learners: dict[str, PyTree] = {
         "TD": (TD(operator, case.rate), [primal]),
         "saddle point": (saddle, [primal, dual]),
     }

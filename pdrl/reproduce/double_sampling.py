@@ -1,13 +1,13 @@
 """Squaring the sampled TD error is biased, and the saddle point is not."""
 
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pdrl import exact
+from pdrl.core.module import PyTree
 from pdrl.core.operators import Optimality
 from pdrl.core.schedules import LinearDecay
 from pdrl.learners.residual_gradient import ResidualGradient
@@ -18,13 +18,13 @@ from pdrl.reproduce._common import band, panels, save, train
 POINTS = 50
 
 
-def run(out: Path, quick: bool = False) -> dict[str, Any]:
+def run(out: Path, quick: bool = False) -> dict[str, PyTree]:
     seeds, steps = (8, 1000) if quick else (256, 3000)
     decay, operator = LinearDecay(steps), Optimality()
     saddle = SaddlePoint(operator, 0.05, 0.25, primal_schedule=decay, dual_schedule=decay)
     naive = ResidualGradient(operator, 0.05, schedule=decay)
     table, blind = Tabular(4, 1), exact.classic_network("APresplit-pdrl")
-    problems: dict[str, dict[str, Any]] = {
+    problems: dict[str, dict[str, PyTree]] = {
         "ASplit": {
             "naive residual gradient": (naive, [table]),
             "saddle point": (saddle, [table] * 2),
@@ -42,7 +42,7 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
         sampler = exact.Sampler(f"{name}-pdrl", 1.0)
         states = jnp.array([0, 1, 2] if name == "ASplit" else [0, 2, 3])
 
-        def measure(state: Any, states: jax.Array = states) -> jax.Array:
+        def measure(state: PyTree, states: jax.Array = states) -> jax.Array:
             return jax.vmap(state.primal)(states)[:, 0]
 
         for colour, (label, (learner, networks)) in zip(

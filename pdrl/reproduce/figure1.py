@@ -2,7 +2,6 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,12 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pdrl.algorithms.catalogue import make
+from pdrl.analysis.result import Result
 from pdrl.analysis.sweep import sweep
+from pdrl.core.module import PyTree
 from pdrl.reproduce._common import save
 
 # The paper's CartPole-v0 is CartPole-v1 cut at 200 steps.
-CARTPOLE: dict[str, Any] = {"env": "CartPole-v1", "max_steps_in_episode": 200}
-TASKS: dict[str, tuple[dict[str, Any], int]] = {
+CARTPOLE: dict[str, PyTree] = {"env": "CartPole-v1", "max_steps_in_episode": 200}
+TASKS: dict[str, tuple[dict[str, PyTree], int]] = {
     "(a) CartPole": (CARTPOLE, 32),
     "(b) MountainCar": ({"env": "MountainCar-v0"}, 6),
     "(c) Pendulum": ({"env": "Pendulum-v1"}, 6),
@@ -26,10 +27,10 @@ MAP_SEEDS = 8
 QUARTILE = 0.6745  # of a standard normal
 
 
-def run(out: Path, quick: bool = False) -> dict[str, Any]:
-    short: dict[str, Any] = {"total_steps": 1000, "batch_size": 32} if quick else {}
+def run(out: Path, quick: bool = False) -> dict[str, PyTree]:
+    short: dict[str, PyTree] = {"total_steps": 1000, "batch_size": 32} if quick else {}
 
-    def trained(algos: Any, seeds: int, evals: int = 20, **axes: Any) -> Any:
+    def trained(algos: PyTree, seeds: int, evals: int = 20, **axes: PyTree) -> Result:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* runs diverged")  # The map shows which.
             sizes = (2, 4) if quick else (seeds, (1, 100))
@@ -37,14 +38,15 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
 
     figure = Figure(figsize=(13.5, 7.4), layout="constrained")
     axes = iter(figure.subplots(2, 3).flat)
-    results: dict[str, Any] = {}
+    results: dict[str, PyTree] = {}
     for title, (task, seeds) in TASKS.items():
         algos = [make(name, preset="paper", **task, **short) for name in ("pd-q", "dqn")]
         metrics = trained(algos, seeds).metrics
         runs = {algo.name: metrics.sel(algorithm=algo.name) for algo in algos}
         results[title] = _curves(next(axes), title, runs)
 
-    algo = make("pd-q", preset="paper", **CARTPOLE, **short)
+    # Even the quick form trains these for long enough that the best step sizes learn.
+    algo = make("pd-q", preset="paper", **CARTPOLE, **({"total_steps": 5000} if quick else {}))
     points = [{"primal_lr": alpha, "dual_lr": beta} for alpha, beta in CASES.values()]
     metrics = trained(algo, 32, points=points).metrics
     runs = {
@@ -65,7 +67,7 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
     return results
 
 
-def _curves(ax: Axes, title: str, runs: dict[str, xr.Dataset]) -> dict[str, Any]:
+def _curves(ax: Axes, title: str, runs: dict[str, xr.Dataset]) -> dict[str, PyTree]:
     """As in the paper: the mean return during training, with a 50% confidence interval."""
     figures = {}
     for label, metrics in runs.items():

@@ -1,13 +1,13 @@
 """Theorem 4.5: the final gradient is at most proportional to the oracle's error."""
 
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pdrl import exact
+from pdrl.core.module import PyTree
 from pdrl.core.operators import Evaluation, Operator, Optimality
 from pdrl.core.projection import norm
 from pdrl.core.schedules import PolynomialDecay
@@ -21,14 +21,13 @@ ERRORS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 FITTED = slice(4, None)
 
 
-def run(out: Path, quick: bool = False) -> dict[str, Any]:
+def run(out: Path, quick: bool = False) -> dict[str, PyTree]:
     seeds, steps = (4, 1000) if quick else (256, 20_000)
     operators = {
         "Q-learning": Optimality(),
         "policy evaluation": Evaluation(lambda obs: jnp.full(ACTIONS, 1 / ACTIONS)),
     }
-    if quick:
-        operators = {"Q-learning": Optimality()}
+    operators = {"Q-learning": Optimality()} if quick else operators
     figure, axes = panels(*(f"{name}, {seeds} seeds" for name in operators))
     errors, results = np.array(ERRORS), {}
     for ax, (name, operator) in zip(axes, operators.items(), strict=True):
@@ -71,11 +70,11 @@ def _last_iterates(operator: Operator, seeds: int, steps: int) -> list[np.ndarra
     wrong = features[..., 0] / jnp.sqrt(jnp.sum(weights * features[..., 0] ** 2))
     primal, truth = Linear(lambda state: features[state], FEATURES), exact.Oracle(mdp, GAMMA)
 
-    def measure(state: Any) -> tuple[jax.Array, jax.Array]:
+    def measure(state: PyTree) -> tuple[jax.Array, jax.Array]:
         gradient = exact.bellman_residual_gradient(mdp, GAMMA, operator, state.primal)
         return norm(gradient) / 2, jnp.abs(jnp.diff(jax.vmap(state.primal)(mdp.observations))).min()
 
-    def with_error(size: jax.Array) -> Any:
+    def with_error(size: jax.Array) -> PyTree:
         def oracle(query: OracleQuery) -> jax.Array:
             return truth(query) + size * wrong[query.batch.obs, query.batch.action]
 

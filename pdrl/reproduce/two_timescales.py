@@ -1,13 +1,13 @@
 """Theorem 4.3: the dual tracks its optimum as the ratio of the step sizes falls."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pdrl import exact
 from pdrl.algorithms.catalogue import make
 from pdrl.analysis.sweep import sweep
+from pdrl.core.module import PyTree
 from pdrl.reproduce._common import band, panels, save
 
 # The primal's step size is the preset's throughout, so only the dual's speed changes.
@@ -20,7 +20,7 @@ CURVES = {
 }
 
 
-def run(out: Path, quick: bool = False) -> dict[str, Any]:
+def run(out: Path, quick: bool = False) -> dict[str, PyTree]:
     seeds, updates = (2, 2000) if quick else (256, 8000)
     # Each update sees fresh, independent draws. The dual is a table, so its optimum is Q - TQ.
     algo = make(
@@ -33,7 +33,7 @@ def run(out: Path, quick: bool = False) -> dict[str, Any]:
     )
     metrics = sweep(algo, seeds, {"lr_ratio": RATIOS}, evals=16, episodes=1).metrics
     figure, axes = panels(*CURVES.values())
-    results: dict[str, Any] = {"lr_ratio": list(RATIOS)}
+    results: dict[str, PyTree] = {"lr_ratio": list(RATIOS)}
     print(f"medians of {seeds} seeds after {updates:,} updates")
     print(f"{'first alpha / beta':26}" + "".join(f"{ratio:10g}" for ratio in RATIOS))
     for ax, name in zip(axes, CURVES, strict=True):

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import tensorstore as ts
 
@@ -14,7 +14,7 @@ from pdrl.sweeps.arrays import Arrays
 DESCRIPTOR = "/.zarray"
 
 
-def load_orbax() -> Any:
+def load_orbax() -> ModuleType:
     """Orbax's checkpoint module. It is slow to import, and only a sweep with a folder needs it."""
     import orbax.checkpoint
 

@@ -2,17 +2,17 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike
 
 from pdrl.core.arguments import is_key
 from pdrl.core.module import Module, PyTree
 
-Arrays = dict[str, Any]
+Arrays = dict[str, PyTree]  # The values are NumPy's or JAX's arrays.
 
 
 class Empty(Module):
@@ -30,13 +30,9 @@ def hide_empty(tree: PyTree) -> PyTree:
 
 def reveal_empty(tree: PyTree) -> PyTree:
     """The inverse of `hide_empty`."""
-
-    def is_empty(node: Any) -> bool:
-        return isinstance(node, Empty)
-
-    return jax.tree.map(
-        lambda x: jnp.zeros_like(x.like) if is_empty(x) else x, tree, is_leaf=is_empty
-    )
+    leaves, treedef = jax.tree.flatten(tree, lambda x: isinstance(x, Empty))
+    leaves = [jnp.zeros_like(x.like) if isinstance(x, Empty) else x for x in leaves]
+    return jax.tree.unflatten(treedef, leaves)
 
 
 def flatten(tree: PyTree) -> Arrays:
@@ -47,7 +43,7 @@ def flatten(tree: PyTree) -> Arrays:
 def unflatten(template: PyTree, arrays: Arrays) -> PyTree:
     """The inverse of `flatten`. It refuses arrays that are not what `template` describes."""
 
-    def fill(path: Any, like: Any) -> Any:
+    def fill(path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> ArrayLike:
         array = arrays.get(_name(path))
         if array is not None and is_key(like):
             array = jax.random.wrap_key_data(array, dtype=like.dtype)
@@ -62,13 +58,13 @@ def unflatten(template: PyTree, arrays: Arrays) -> PyTree:
     return jax.tree.map_with_path(fill, template)
 
 
-def rows(arrays: Arrays, index: Any) -> Arrays:
+def rows(arrays: Arrays, index: int | slice | np.ndarray | np.integer) -> Arrays:
     """Some rows of each array."""
     return {name: array[index] for name, array in arrays.items()}
 
 
 def concatenate(pieces: Sequence[Arrays]) -> Arrays:
-    """Like sets of arrays, end to end."""
+    """Join sets of arrays that have the same names, along the first axis."""
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
@@ -78,7 +74,7 @@ def layout(tree: PyTree) -> Hashable:
     return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
-def digest(items: Iterable[Any]) -> str:
+def digest(items: Iterable[str | ArrayLike]) -> str:
     """A short hash of strings and arrays."""
     total = hashlib.sha256()
     for item in items:
@@ -91,9 +87,9 @@ def digest(items: Iterable[Any]) -> str:
     return total.hexdigest()[:16]
 
 
-def _name(path: Any) -> str:
+def _name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _data(leaf: Any) -> Any:
+def _data(leaf: PyTree) -> PyTree:
     return jax.random.key_data(leaf) if is_key(leaf) else leaf

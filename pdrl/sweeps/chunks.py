@@ -1,17 +1,18 @@
 """How many runs to train at once."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
+from pdrl.core.module import PyTree
 from pdrl.sweeps import limits
 from pdrl.sweeps.devices import largest, processes_here
 from pdrl.sweeps.trainable import Trainable
 
 CPU_CACHE_BYTES = 2**19
 CPU_RUNS_PER_DEVICE = (4, 64)
-# The host also holds the copies that a checkpoint makes, and the finished runs.
+# The host's share is small because it also holds a checkpoint's copies and the finished runs.
 HOST_SHARE = 0.4
 DEVICE_SHARE = 0.8
 
@@ -24,25 +25,20 @@ class Layout(NamedTuple):
     hosts: int
 
     @property
-    def local_size(self) -> int:
-        """The runs of a chunk on one host."""
-        return self.runs_per_device * self.devices
-
-    @property
     def size(self) -> int:
         """The runs of a chunk."""
-        return self.local_size * self.hosts
+        return self.runs_per_device * self.devices * self.hosts
 
 
-class Room(NamedTuple):
+class MemoryBudget(NamedTuple):
     """The bytes that a chunk may take on one device, and on all of a process's together."""
 
     device: float
     host: float
 
     @classmethod
-    def measure(cls, memory: float | None) -> "Room":
-        """What is free now on the poorest host. `memory` is the user's limit for a device."""
+    def measure(cls, memory: float | None) -> "MemoryBudget":
+        """What is free now on the host with least. `memory` is the user's limit for a device."""
         host = HOST_SHARE * limits.free_memory() / processes_here()
         stats = [device.memory_stats() for device in jax.local_devices()]
         free = [DEVICE_SHARE * (s["bytes_limit"] - s["bytes_in_use"]) for s in stats if s]
@@ -65,14 +61,18 @@ def preferred_runs_per_device(trainable: Trainable) -> float:
 
 
 def plan(
-    trainable: Trainable, runs: int, run_bytes: float, room: Room, recorded: Layout | None = None
+    trainable: Trainable,
+    runs: int,
+    run_bytes: float,
+    budget: MemoryBudget,
+    recorded: Layout | None = None,
 ) -> Layout:
     """Equal chunks that fit. On the same devices, those `recorded` earlier, if they do."""
-    if run_bytes > min(room):
-        raise ValueError(_too_large(trainable, run_bytes, min(room)))
+    if run_bytes > min(budget):
+        raise ValueError(_too_large(trainable, run_bytes, min(budget)))
     hosts = jax.process_count()
-    devices = min(jax.local_device_count(), math.ceil(runs / hosts), int(room.host // run_bytes))
-    fits = int(min(room.device, room.host / devices) // run_bytes)
+    devices = min(jax.local_device_count(), math.ceil(runs / hosts), int(budget.host // run_bytes))
+    fits = int(min(budget.device, budget.host / devices) // run_bytes)
     if recorded and recorded[1:] == (devices, hosts) and recorded.runs_per_device <= fits:
         return recorded
     share = math.ceil(runs / (devices * hosts))
@@ -94,11 +94,11 @@ def state_bytes(trainable: Trainable) -> tuple[int, int]:
     return max(_bytes(state), 1), _bytes(state) - _bytes(trainable.final_state(state))
 
 
-def _bytes(tree: Any) -> int:
+def _bytes(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _too_large(trainable: Trainable, needed: float, room: float) -> str:
+def _too_large(trainable: Trainable, needed: float, budget: float) -> str:
     state, experience = state_bytes(trainable)
     causes = {
         ("buffer_size", "num_envs"): experience,
@@ -107,7 +107,7 @@ def _too_large(trainable: Trainable, needed: float, room: float) -> str:
     }
     return (
         f"one run of {trainable.name} needs {needed / 1e9:.3g} GB, and there is room for "
-        f"{room / 1e9:.3g} GB; {_advice(trainable, max(causes, key=causes.__getitem__))}"
+        f"{budget / 1e9:.3g} GB; {_advice(trainable, max(causes, key=causes.__getitem__))}"
     )
 
 

@@ -1,33 +1,32 @@
 """An experiment as JSON: enough to tell it from any other, and to build it again."""
 
 import functools
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
-from jax.extend import core
 
 from pdrl.algorithms.base import Algorithm
 from pdrl.algorithms.catalogue import ALGORITHMS
-from pdrl.core.module import unwrap
+from pdrl.core import programs
+from pdrl.core.module import PyTree, unwrap
 from pdrl.core.settings import setting_fields
 from pdrl.envs.task import Task
 from pdrl.learners.descent import OPTIMIZERS
 from pdrl.sweeps import fields, labels, runner
 from pdrl.sweeps.arrays import digest
-from pdrl.sweeps.experiment import Experiment, Grid, Points, named
+from pdrl.sweeps.experiment import Algorithms, Experiment, Grid, Points, named
+from pdrl.sweeps.storage import Json
 from pdrl.sweeps.trainable import Trainable
 
-Json = Any
 MAX_LISTED = 64  # Larger arrays are recorded by their hash.
 
 
 def describe(experiment: Experiment) -> Json:
     """Everything that decides the experiment's results."""
-    programs = [
+    groups = [
         {
             "points": group.points.tolist(),
             "training": _program(functools.partial(_whole_run, experiment), group.trainable),
@@ -40,7 +39,7 @@ def describe(experiment: Experiment) -> Json:
         "evals": experiment.evals,
         "episodes": list(experiment.episodes),
         "metrics": sorted(experiment.metrics),
-        "programs": programs,
+        "programs": groups,
     }
 
 
@@ -65,8 +64,10 @@ def acting_program(trainable: Trainable) -> str:
 def difference(old: Json, new: Json, name: str = "") -> str | None:
     """The first thing in `old` that `new` has otherwise, in words."""
     if isinstance(old, dict) and isinstance(new, dict):
-        found = (difference(old[key], new.get(key), _inner(name, key)) for key in old)
-    elif isinstance(old, list) and isinstance(new, list) and _are_records(old, new):
+        # These keys only wrap a value, so a difference under one keeps the outer name.
+        wrappers = ("label", "value", "code", "arrays")
+        found = (difference(old[k], new.get(k), name if k in wrappers else k) for k in old)
+    elif _are_records(old) and _are_records(new) and len(old) == len(new):
         found = (difference(a, b, name) for a, b in zip(old, new, strict=True))
     else:
         return None if old == new else f"{name} is {_short(old)} there and {_short(new)} here"
@@ -75,7 +76,7 @@ def difference(old: Json, new: Json, name: str = "") -> str | None:
 
 def rebuild(
     stored: Json,
-    algo: Any = None,
+    algo: Algorithms | None = None,
     grid: Grid | None = None,
     points: Points | None = None,
     same_version: bool = True,
@@ -157,7 +158,7 @@ def _plain(name: str, value: Json, argument: str) -> Json:
     return value
 
 
-def _value(value: Any) -> Json:
+def _value(value: PyTree) -> Json:
     """Small data as it is; code and large arrays by name and hash."""
     name = labels.code_name(value)
     if value is None or isinstance(value, str):
@@ -173,48 +174,20 @@ def _value(value: Any) -> Json:
     return {"code": name, "arrays": digest(filter(eqx.is_array_like, jax.tree.leaves(value)))}
 
 
-def _whole_run(experiment: Experiment, trainable: Trainable, keys: jax.Array) -> Any:
+def _whole_run(experiment: Experiment, trainable: Trainable, keys: jax.Array) -> PyTree:
     metrics, one = dict(sorted(experiment.metrics.items())), jax.numpy.ones((), np.int32)
     start = runner.start_run(trainable, keys)
     progress = runner.train_run(trainable, keys, start, np.zeros(2, np.int32))
     return progress, runner.evaluate_run(metrics, [1], trainable, keys, progress, one, one)
 
 
-def _program(function: Callable[..., Any], trainable: Trainable) -> str:
+def _program(function: Callable[[Trainable, jax.Array], PyTree], trainable: Trainable) -> str:
     """A hash of what `function` computes. It sees into users' code and the arrays it captures."""
-    return digest(_tokens(jax.make_jaxpr(function)(trainable, runner.run_keys(0))))
+    return programs.trace(lambda args: function(*args), (trainable, runner.run_keys(0))).digest
 
 
-def _tokens(item: Any) -> Iterator[Any]:
-    # A printed jaxpr would not do: it elides arrays, and its layout depends on JAX's caches.
-    if isinstance(item, core.ClosedJaxpr):
-        yield from item.consts
-        item = item.jaxpr
-    if isinstance(item, core.Jaxpr):
-        numbers = {var: str(i) for i, var in enumerate([*item.constvars, *item.invars])}
-        for eqn in item.eqns:
-            yield eqn.primitive.name
-            yield from (v.val if isinstance(v, core.Literal) else numbers[v] for v in eqn.invars)
-            yield from _tokens([eqn.params[key] for key in sorted(eqn.params)])
-            numbers |= {var: str(len(numbers) + i) for i, var in enumerate(eqn.outvars)}
-        yield from (v.val if isinstance(v, core.Literal) else numbers[v] for v in item.outvars)
-    elif isinstance(item, tuple | list):
-        for part in item:
-            yield from _tokens(part)
-    elif isinstance(item, str | int | float | np.number | np.dtype):
-        yield re.sub(r"0x\w+", "", str(item))
-
-
-def _inner(outer: str, key: str) -> str:
-    return outer if key in ("label", "value", "code", "arrays") else key
-
-
-def _are_records(old: list[Json], new: list[Json]) -> bool:
-    """Whether two lists are best compared item by item."""
-    pairs = zip(old, new, strict=False)
-    return len(old) == len(new) and all(
-        isinstance(a, dict) and isinstance(b, dict) for a, b in pairs
-    )
+def _are_records(value: Json) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _short(value: Json) -> str:

@@ -66,7 +66,7 @@ def is_leader() -> bool:
 
 
 @contextlib.contextmanager
-def together(*errors: type[Exception]) -> Iterator[None]:
+def synchronised(*errors: type[Exception]) -> Iterator[None]:
     """Wait for every host to end the block. If one raises any of `errors`, they all do.
 
     If hosts raise different ones, they all raise the last of those, so that they go on alike.

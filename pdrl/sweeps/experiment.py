@@ -4,7 +4,7 @@ import collections
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,7 +23,7 @@ from pdrl.sweeps.module_adapter import ModuleAdapter
 from pdrl.sweeps.trainable import MetricFunctions, Point, Settings, Trainable
 
 Algorithms = eqx.Module | Sequence[eqx.Module] | Mapping[str, eqx.Module]
-Grid = Mapping[str, Any]
+Grid = Mapping[str, Iterable[PyTree]]
 Points = Sequence[Settings]
 
 MAX_RUNS = 1_000_000
@@ -39,6 +39,7 @@ class Group(NamedTuple):
     trainable: Trainable  # gives the static settings, and the leaves that all points share
     points: np.ndarray
     leaves: dict[int, np.ndarray]  # the leaves that vary, by position, with a row for each point
+    eval_iterations: np.ndarray
 
 
 class Experiment:
@@ -89,7 +90,7 @@ class Experiment:
             renew_copies()
         for kind in () if stored else dict.fromkeys(type(base) for base in self.bases.values()):
             kind.refuse_unread([p for p in self._points if type(p.base) is kind], self.metrics)
-        self.groups = _groups(self.trainables)
+        self.groups = _groups(self.trainables, self.evals)
         self.num_runs = len(self.trainables) * len(self.seeds)
 
     @property
@@ -102,18 +103,12 @@ class Experiment:
         each, later = len(self._points) // len(shared), map(as_request, self._points)
         effects.refuse_unread([shared[i // each].then(x) for i, x in enumerate(later)])
 
-    def marks(self, trainable: Trainable) -> np.ndarray:
-        """The iterations after which a run is evaluated. The last is the end of training."""
-        evals = min(self.evals, trainable.num_iterations)
-        per_eval = evals * trainable.steps_per_iteration
-        return np.unique([-(-trainable.total_steps * i // per_eval) for i in range(1, evals + 1)])
-
     def runs_of(self, group: Group) -> np.ndarray:
         """The numbers of a group's runs."""
         return (group.points[:, None] * len(self.seeds) + np.arange(len(self.seeds))).ravel()
 
     def _coordinates(self) -> xr.Coordinates:
-        coords: dict[str, Any] = {"algorithm": list(self.bases)} if self.compares else {}
+        coords: dict[str, object] = {"algorithm": list(self.bases)} if self.compares else {}
         if self.points:
             coords["point"] = np.arange(len(self.points))
         for name in dict.fromkeys(name for point in self.points for name in point):
@@ -130,12 +125,18 @@ class Experiment:
         return xr.Coordinates(coords | {"seed": self.seeds})
 
 
-def _check_size(algo: Any, seeds: Any, grid: Any, points: Any) -> None:
+def eval_iterations(trainable: Trainable, evals: int) -> np.ndarray:
+    """The iterations after which a run is evaluated. The last is the end of training."""
+    evals = min(evals, trainable.num_iterations)
+    per_eval = evals * trainable.steps_per_iteration
+    return np.unique([-(-trainable.total_steps * i // per_eval) for i in range(1, evals + 1)])
+
+
+def _check_size(algo: object, seeds: PyTree, grid: object, points: object) -> None:
     """Refuse too many runs, from lengths alone. Other checks name what is of the wrong kind."""
 
-    def length(values: Any) -> int:
-        scalar = isinstance(values, str) or getattr(values, "ndim", 1) == 0
-        return max(len(values), 1) if isinstance(values, Sized) and not scalar else 1
+    def length(values: object) -> int:
+        return max(len(values), 1) if isinstance(values, Sized) and not _is_scalar(values) else 1
 
     is_count = isinstance(seeds, int | float | np.number) or getattr(seeds, "ndim", 1) == 0
     axes = grid.items() if isinstance(grid, Mapping) else ()
@@ -153,7 +154,11 @@ def _check_size(algo: Any, seeds: Any, grid: Any, points: Any) -> None:
         )
 
 
-def _seeds(seeds: Any) -> list[int]:
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, str) or getattr(value, "ndim", 1) == 0
+
+
+def _seeds(seeds: PyTree) -> list[int]:
     if is_key(seeds) or isinstance(seeds, str):
         raise TypeError(f"seeds must be a count or a list of integers, such as 3,4,5; got {seeds}")
     if np.ndim(seeds) == 0:
@@ -164,7 +169,7 @@ def _seeds(seeds: Any) -> list[int]:
     return listed
 
 
-def _episodes(episodes: Any) -> tuple[int, int]:
+def _episodes(episodes: PyTree) -> tuple[int, int]:
     pair = episodes if np.shape(episodes) == (2,) else (episodes, episodes)
     return as_count("episodes", pair[0]), as_count("episodes", pair[1])
 
@@ -186,7 +191,7 @@ def named(algo: Algorithms) -> dict[str, Trainable]:
     return dict(zip(names, listed, strict=True))
 
 
-def _grid(grid: Any) -> dict[str, dict[Any, Any]]:
+def _grid(grid: Grid | None) -> dict[str, dict[Hashable, PyTree]]:
     """For each axis, its values by label."""
     if not isinstance(grid, Mapping | None):
         raise TypeError(
@@ -196,18 +201,17 @@ def _grid(grid: Any) -> dict[str, dict[Any, Any]]:
     return {name: _axis(name, values) for name, values in (grid or {}).items()}
 
 
-def _axis(name: str, values: Any) -> dict[Any, Any]:
+def _axis(name: str, values: PyTree) -> dict[Hashable, PyTree]:
     if name == "algorithm":
         raise ValueError("to compare algorithms, give a list of them as the first argument")
-    scalar = isinstance(values, str) or getattr(values, "ndim", 1) == 0
-    if scalar or not isinstance(values, Iterable):
+    if _is_scalar(values) or not isinstance(values, Iterable):
         raise TypeError(f"the grid's {name} must be a list of values; got {values!r}")
     if isinstance(values, Mapping):
         keys, values = list(values), list(values.values())
     else:
         values = list(np.asarray(values) if isinstance(values, jax.Array) else values)
         keys = [v if isinstance(v, np.float32) else labels.label(v) for v in values]
-        # Functions often share a name, "<lambda>" above all.
+        # Functions often share a name, such as "<lambda>", so those are numbered.
         keys = [
             key if labels.is_plain(value) or keys.count(key) == 1 else f"{key} {i}"
             for i, (key, value) in enumerate(zip(keys, values, strict=True))
@@ -220,7 +224,7 @@ def _axis(name: str, values: Any) -> dict[Any, Any]:
     return dict(zip(keys, values, strict=True))
 
 
-def _points(points: Any) -> list[dict[str, Any]]:
+def _points(points: Points | None) -> list[Settings]:
     if points is None:
         return []
     listed = list(points) if isinstance(points, Iterable) else []
@@ -252,7 +256,7 @@ def _metrics(metrics: MetricFunctions | None, taken: list[Hashable]) -> MetricFu
     return dict(metrics)
 
 
-def _groups(trainables: list[Trainable]) -> list[Group]:
+def _groups(trainables: list[Trainable], evals: int) -> list[Group]:
     members = collections.defaultdict(list)
     for point, trainable in enumerate(trainables):
         members[arrays.layout(trainable), *map(id, trainable.unbatched_leaves)].append(point)
@@ -264,5 +268,6 @@ def _groups(trainables: list[Trainable]) -> list[Group]:
             for i, column in enumerate(columns)
             if not all(x is column[0] or np.array_equal(x, column[0]) for x in column)
         }
-        groups.append(Group(trainables[points[0]], np.array(points), varied))
+        first = trainables[points[0]]
+        groups.append(Group(first, np.array(points), varied, eval_iterations(first, evals)))
     return groups

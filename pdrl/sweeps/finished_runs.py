@@ -17,7 +17,7 @@ class FinishedRuns:
     def __init__(self, path: Path, version: int, metrics: xr.Dataset) -> None:
         self._path = path
         self._metrics = metrics.copy(deep=True)  # The user may change the result's own.
-        self._parts, self._damaged = parts.survey(path / POLICIES, version)
+        self._parts, self._damaged = parts.list_parts(path / POLICIES, version)
         self._places = {run: part for part in self._parts for run in part.rows}
         self._last: tuple[parts.Part, Arrays] | None = None
 

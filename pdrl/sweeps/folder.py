@@ -15,10 +15,9 @@ import xarray as xr
 from pdrl.sweeps import locking, manifest, parts, storage
 from pdrl.sweeps.arrays import Arrays, digest
 from pdrl.sweeps.chunks import Layout
-from pdrl.sweeps.description import Json
-from pdrl.sweeps.devices import is_leader, joined, together
+from pdrl.sweeps.devices import is_leader, joined, synchronised
 from pdrl.sweeps.parts import Part
-from pdrl.sweeps.storage import CHECKPOINTS, MANIFEST, METRICS, POLICIES, DamagedError
+from pdrl.sweeps.storage import CHECKPOINTS, MANIFEST, METRICS, POLICIES, DamagedError, Json
 
 KEPT = 2  # checkpoints of each run, so that a torn one has another behind it
 
@@ -45,14 +44,14 @@ def default_path(description: Json, env: str) -> Path:
 def claim(path: Path, description: Json) -> Iterator["Folder"]:
     """Hold a folder for one experiment. One that is in other use is refused, and left as it is."""
     with contextlib.ExitStack() as stack:
-        with together(ValueError, OSError):
+        with synchronised(ValueError, OSError):
             if is_leader():
                 _lock(path, description, stack)
-        with together(ValueError, OSError):
+        with synchronised(ValueError, OSError):
             if not (path / MANIFEST).exists():
                 raise ValueError(f"out must be on a file system that all hosts share; got {path}")
             folder = Folder(path)
-        folder.set_aside(folder.damaged)
+        folder.quarantine(folder.damaged)
         try:
             yield folder
         except ValueError:
@@ -69,8 +68,8 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = manifest.read(path)
-        self.policies, self.damaged = parts.survey(path / POLICIES, manifest.FORMAT)
-        self.checkpoints, damaged = parts.survey(path / CHECKPOINTS, manifest.FORMAT)
+        self.policies, self.damaged = parts.list_parts(path / POLICIES, manifest.FORMAT)
+        self.checkpoints, damaged = parts.list_parts(path / CHECKPOINTS, manifest.FORMAT)
         self.damaged |= damaged
         used = [*parts.numbered(path / POLICIES), *parts.numbered(path / CHECKPOINTS)]
         self._serial = max((int(p.name) for p in used), default=0)
@@ -87,7 +86,7 @@ class Folder:
         self.manifest["chunks"][str(group)] = layout._asdict()
         with self._writing():
             if is_leader():
-                manifest.write(self.path, self.manifest)
+                storage.write_json(self.path / MANIFEST, self.manifest)
 
     def checkpoint_of(self, runs: np.ndarray) -> Part | None:
         """The newest checkpoint that holds any of these runs."""
@@ -96,14 +95,14 @@ class Folder:
     def read(self, part: Part, runs: np.ndarray) -> Arrays | None:
         """Rows of a part, or None if it is damaged. A read that fails raises, and costs nothing."""
         try:
-            with together(DamagedError, OSError):
+            with synchronised(DamagedError, OSError):
                 return part.read(runs)
         except DamagedError as error:
             (self.policies if part in self.policies else self.checkpoints).remove(part)
-            self.set_aside({part.path: error})
+            self.quarantine({part.path: error})
             return None
 
-    def set_aside(self, damaged: dict[Path, DamagedError]) -> None:
+    def quarantine(self, damaged: dict[Path, DamagedError]) -> None:
         """Rename these parts, so that they no longer count and are never deleted."""
         for path, error in damaged.items():
             warnings.warn(f"{error}; the work in {path.name} is done again", stacklevel=2)
@@ -114,7 +113,7 @@ class Folder:
     def save_policies(self, runs: np.ndarray, iteration: int, stored: Arrays) -> None:
         """Store finished runs, of which every host has a copy."""
         part = self._next(POLICIES, runs, iteration)
-        self._save(part, part.sealed(runs, stored), list(range(len(runs))))
+        self._save(part, part.with_checksums(runs, stored), list(range(len(runs))))
         self.policies.append(part)
 
     def save_checkpoint(
@@ -123,7 +122,7 @@ class Folder:
         """Store runs in training. `shares` has a row of them for each host, and this has one."""
         part, host = self._next(CHECKPOINTS, shares.ravel(), iteration), jax.process_index()
         rows = np.arange(shares.size).reshape(shares.shape)[host].tolist()
-        self._save(part, joined(part.sealed(shares[host], share), devices), rows)
+        self._save(part, joined(part.with_checksums(shares[host], share), devices), rows)
         self.checkpoints.append(part)
 
     def publish(self, metrics: xr.Dataset) -> None:
@@ -163,7 +162,7 @@ class Folder:
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            with together(OSError):
+            with synchronised(OSError):
                 yield
         except OSError as error:
             raise OSError(
@@ -173,7 +172,7 @@ class Folder:
 
 
 def _lock(path: Path, description: Json, stack: contextlib.ExitStack) -> None:
-    _is_new(path, description)  # Before the lock, whose file would be a change.
+    _is_new(path, description)  # A refused folder must not gain a lock file.
     try:
         path.mkdir(parents=True, exist_ok=True)
         stack.enter_context(locking.locked(path))
@@ -195,7 +194,7 @@ def _is_new(path: Path, description: Json) -> bool:
         return True
     if MANIFEST not in names:
         raise ValueError(f"{path} holds other files, such as {min(names)}; choose another folder")
-    if reason := manifest.obstacle(manifest.read(path), description):
+    if reason := manifest.why_not_resumable(manifest.read(path), description):
         raise ValueError(
             f"{path} holds another experiment: {reason}; choose another folder. This one is "
             "untouched, and pdrl.load still opens it"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -15,10 +16,10 @@ def free_memory() -> float:
     """The bytes that are free on the machine and within every cgroup that holds this process."""
     free = [psutil.virtual_memory().available]
     for group in _groups("memory"):
-        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        limit = (_text(group / "memory.max") or _text(group / "memory.limit_in_bytes")).split()
         if limit and limit[0].isdecimal():
-            # The group's whole usage would count cached files, which give way on demand.
-            words = _words(group / "memory.stat")
+            # The group's whole usage would count cached files, which the system frees on demand.
+            words = _text(group / "memory.stat").split()
             usage = dict(zip(words[::2], words[1::2], strict=True))
             free.append(int(limit[0]) - int(usage.get("anon", usage.get("total_rss", 0))))
     return max(min(free), 0)
@@ -26,11 +27,11 @@ def free_memory() -> float:
 
 def usable_cores() -> int:
     """The cores that this process may run on, or fewer if a quota of CPU time allows fewer."""
-    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
+    cores = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()]
     for group in _groups("cpu"):
-        quota = _words(group / "cpu.max") or [
-            *_words(group / "cpu.cfs_quota_us"),
-            *_words(group / "cpu.cfs_period_us"),
+        quota = _text(group / "cpu.max").split() or [
+            *_text(group / "cpu.cfs_quota_us").split(),
+            *_text(group / "cpu.cfs_period_us").split(),
         ]
         if len(quota) == 2 and quota[0].isdecimal():  # No quota reads "max" or "-1".
             cores.append(math.ceil(int(quota[0]) / int(quota[1])))
@@ -48,10 +49,6 @@ def _groups(controller: str) -> Iterator[Path]:
             root = CGROUPS / controller if controllers else CGROUPS
             own = PurePosixPath(name.lstrip("/"))
             yield from (root / group for group in (own, *own.parents))
-
-
-def _words(path: Path) -> list[str]:
-    return _text(path).split()
 
 
 def _text(path: Path) -> str:

@@ -7,25 +7,19 @@ from pathlib import Path
 import jax
 
 from pdrl.sweeps import storage
-from pdrl.sweeps.description import Json, difference
-from pdrl.sweeps.storage import MANIFEST, DamagedError
+from pdrl.sweeps.description import difference
+from pdrl.sweeps.storage import MANIFEST, DamagedError, Json
 
 FORMAT = 2
 LIBRARIES = ("pdrl", "jax", "jaxlib", "equinox", "optax", "gymnax", "orbax-checkpoint", "numpy")
-# What the experiment of a format 1 folder holds. It has no checksum to vouch for it.
-SECTIONS = {"axes": list, "algorithms": list, "grid": dict, "points": list, "seeds": list}
-SECTIONS |= {"programs": list}
+# A format 1 manifest has no checksum, so its experiment is checked for these lists.
+LISTS = ("axes", "algorithms", "points", "seeds", "programs")
 
 
 def start(path: Path, description: Json) -> None:
     """Mark a folder as this experiment's."""
     head = {"pdrl_format": FORMAT, "versions": _versions(), "float64": _float64(), "chunks": {}}
-    write(path, head | {"experiment": json.loads(json.dumps(description))})
-
-
-def write(path: Path, manifest: Json) -> None:
-    """Replace a folder's manifest."""
-    storage.write_json(path / MANIFEST, manifest)
+    storage.write_json(path / MANIFEST, head | {"experiment": json.loads(json.dumps(description))})
 
 
 def read(path: Path) -> Json:
@@ -44,7 +38,7 @@ def read(path: Path) -> Json:
     if version > 1 or storage.CHECKSUM in manifest:
         storage.check_json(path / MANIFEST, manifest)
     experiment = manifest.get("experiment")
-    for key, kind in SECTIONS.items():
+    for key, kind in [("grid", dict), *((name, list) for name in LISTS)]:
         if not isinstance(experiment, dict) or not isinstance(experiment.get(key), kind):
             raise DamagedError(f"{path / MANIFEST} is damaged: its experiment has no {key}")
     return manifest
@@ -63,7 +57,7 @@ def other_precision(manifest: Json) -> str | None:
     return f"it was trained in float{64 if stored else 32}, with JAX_ENABLE_X64={stored:d}"
 
 
-def obstacle(manifest: Json, description: Json) -> str | None:
+def why_not_resumable(manifest: Json, description: Json) -> str | None:
     """In words, why this experiment cannot be resumed in the folder, if it cannot."""
     if manifest["pdrl_format"] < FORMAT:
         return "an earlier pdrl wrote it, whose training computed something else"

@@ -1,7 +1,7 @@
 """What a sweep shows while it runs: a progress bar, and a callback at each evaluation."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from rich import progress
@@ -25,7 +25,7 @@ class Event(NamedTuple):
     """
 
     run: int
-    settings: dict[str, Any]
+    settings: dict[str, labels.Label]
     seed: int
     step: int
     metrics: dict[str, float]
@@ -39,7 +39,7 @@ class Event(NamedTuple):
 class Monitor:
     """Reports on the leading host. The bar is drawn only on a terminal."""
 
-    def __init__(self, experiment: Experiment, callback: Callable[[Event], Any] | None) -> None:
+    def __init__(self, experiment: Experiment, callback: Callable[[Event], object] | None) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of one event; got {callback!r}")
         self.experiment, self.callback = experiment, callback if is_leader() else None
@@ -84,6 +84,6 @@ class Monitor:
             return
         for row, run in enumerate(runs.tolist()):
             settings = {name: labels.label(column[run]) for name, column in self._labels.items()}
-            seed = settings.pop("seed")
+            seed = int(settings.pop("seed"))
             metrics = {name: float(values[row]) for name, values in scores.items()}
             self.callback(Event(run, settings, seed, step, metrics))

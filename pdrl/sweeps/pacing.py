@@ -5,7 +5,6 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from pdrl.sweeps.devices import largest
 
@@ -69,7 +68,7 @@ class Pacer:
     def deferring(self, number: int) -> Iterator[None]:
         """Hold a signal until the block ends. A second Ctrl-C is not held."""
 
-        def hold(number: int, frame: Any) -> None:
+        def hold(number: int, frame: object) -> None:
             if number == self._received == signal.SIGINT:
                 raise KeyboardInterrupt
             self._received = number

@@ -31,12 +31,12 @@ class Part(NamedTuple):
         """The runs that it holds, in order."""
         return np.unique(self.rows)
 
-    def sealed(self, runs: np.ndarray, stored: Arrays) -> Arrays:
+    def with_checksums(self, runs: np.ndarray, stored: Arrays) -> Arrays:
         """The rows of these runs, with a checksum for each."""
         return stored | {CHECKSUM: self._checksums(runs, stored)}
 
     def write(self, stored: Arrays) -> None:
-        """Store arrays from `sealed`. Every host must call this."""
+        """Store arrays from `with_checksums`. Every host must call this."""
         array_store.write(self.path / ARRAYS, stored)
 
     def commit(self) -> None:
@@ -73,7 +73,7 @@ class Part(NamedTuple):
         return path / "ocdbt.process_0" if unmerged else path
 
     def _checksums(self, runs: np.ndarray, stored: Arrays) -> np.ndarray:
-        # Each starts from its run and iteration, so that no row can pass for another.
+        # Each checksum starts from its run and iteration, so that no row can pass for another.
         labels = ("" if self.files is None else f"{run} {self.iteration}" for run in runs)
         sums = [zlib.crc32(label.encode()) for label in labels]
         for name in sorted(stored):
@@ -101,7 +101,7 @@ class Part(NamedTuple):
             )
 
 
-def survey(folder: Path, version: int) -> tuple[list[Part], dict[Path, DamagedError]]:
+def list_parts(folder: Path, version: int) -> tuple[list[Part], dict[Path, DamagedError]]:
     """The complete parts in a folder of this format, oldest first, and those with a bad index."""
     parts, damaged = [], {}
     for path in numbered(folder):

@@ -20,7 +20,7 @@ class Record:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         runs = experiment.num_runs
-        self._shape = (runs, max(len(experiment.marks(g.trainable)) for g in experiment.groups))
+        self._shape = (runs, max(len(g.eval_iterations) for g in experiment.groups))
         self.curves: Arrays = {}
         self.evaluations = np.zeros(runs, np.int32)
         self.diverged_at = np.full(runs, NEVER, np.int32)
@@ -74,10 +74,7 @@ class Record:
     def dataset(self) -> xr.Dataset:
         """The results, labelled. Points that are evaluated at other steps each keep their own."""
         experiment, count = self.experiment, self.experiment.num_runs
-        steps = [
-            experiment.marks(g.trainable) * g.trainable.steps_per_iteration
-            for g in experiment.groups
-        ]
+        steps = [g.eval_iterations * g.trainable.steps_per_iteration for g in experiment.groups]
         axis = np.unique(np.concatenate(steps))
         curves = {n: np.full((count, len(axis)), np.nan, x.dtype) for n, x in self.curves.items()}
         evaluated, stride = np.zeros((count, len(axis)), bool), np.zeros(count)

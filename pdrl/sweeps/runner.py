@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Wrapped
+from jaxtyping import Array, ArrayLike, Int, Key, Shaped, UInt32
 
 from pdrl.core.module import Metrics, PyTree
 from pdrl.core.trees import all_finite
@@ -19,14 +21,14 @@ from pdrl.sweeps.trainable import MetricFunctions, Trainable
 AXIS = "runs"
 NEVER = -1
 # LLVM's higher levels take twice as long, and their unrolling slows down narrow layers.
-CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
 
 
 class Runs(NamedTuple):
     """What tells the runs of a chunk apart. Every array has the runs as its first axis."""
 
-    seeds: Any
-    leaves: dict[int, Any]  # the algorithm's leaves that vary, by position
+    seeds: UInt32[np.ndarray, "runs"]
+    leaves: dict[int, Shaped[np.ndarray, "runs ..."]]  # those that vary, by position
 
 
 class Progress(NamedTuple):
@@ -35,10 +37,10 @@ class Progress(NamedTuple):
     state: PyTree
     totals: Metrics  # sums of the step's metrics since the last evaluation
     errors: Metrics  # what rounding has added to those sums
-    diverged_at: jax.Array  # the iteration at which a run went non-finite, or NEVER
+    diverged_at: Int[Array, "*runs"]  # the iteration at which a run went non-finite, or NEVER
 
 
-def run_keys(seed: Any) -> jax.Array:
+def run_keys(seed: ArrayLike) -> Key[Array, "3"]:
     """The three keys of a run: for `init`, for training and for evaluation.
 
     Iteration i, counted from 0, steps with `fold_in(training, i)`. An evaluation after n
@@ -47,7 +49,7 @@ def run_keys(seed: Any) -> jax.Array:
     return jax.random.split(jax.random.key(seed), 3)
 
 
-def start_run(trainable: Trainable, keys: jax.Array) -> Progress:
+def start_run(trainable: Trainable, keys: Key[Array, "3"]) -> Progress:
     """One run before its first step."""
     state = trainable.init(keys[0])
     metrics = jax.eval_shape(trainable.step, keys[1], state, np.int32(0))[1]
@@ -55,18 +57,20 @@ def start_run(trainable: Trainable, keys: jax.Array) -> Progress:
     return Progress(state, zeros, zeros, jnp.array(NEVER, jnp.int32))
 
 
-def train_run(trainable: Trainable, keys: jax.Array, start: Progress, span: Any) -> Progress:
+def train_run(
+    trainable: Trainable, keys: Key[Array, "3"], start: Progress, span: Int[ArrayLike, "2"]
+) -> Progress:
     """One run, taken from `span[0]` iterations to `span[1]`."""
     names = sorted(start.totals)
 
-    def packed(metrics: Metrics) -> jax.Array:
+    def packed(metrics: Metrics) -> Array:
         return jnp.array([metrics[name] for name in names], float)
 
-    def iterate(i: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def iterate(i: Array, carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
         state, total, error, diverged_at = carry
         state, metrics = trainable.step(jax.random.fold_in(keys[1], i), state, i)
         values = packed(averages.terms(metrics))
-        # Kahan's sum: a plain one in float32 is off by a percent after a million terms.
+        # This is Kahan's sum. A plain one in float32 is off by a percent after a million terms.
         term = values - error
         after = total + term
         return state, after, after - total - term, _flagged(diverged_at, all_finite(values), i + 1)
@@ -83,11 +87,11 @@ def evaluate_run(
     metrics: MetricFunctions,
     sizes: Collection[int],
     trainable: Trainable,
-    keys: jax.Array,
+    keys: Key[Array, "3"],
     progress: Progress,
-    episodes: jax.Array,
-    iteration: jax.Array,
-) -> tuple[Metrics, jax.Array]:
+    episodes: Int[Array, ""],
+    iteration: Int[Array, ""],
+) -> tuple[Metrics, Array]:
     """One run's scores, which are NaN once it has diverged, and the iteration at which it did."""
     state = progress.state
     finite = all_finite(trainable.final_state(state))
@@ -121,11 +125,11 @@ class Runner:
         training: The traced training program.
     """
 
-    def __init__(self, trainable: Trainable, example: Runs, devices: Sequence[Any]) -> None:
+    def __init__(self, trainable: Trainable, example: Runs, devices: Sequence[jax.Device]) -> None:
         self.mesh = Mesh(np.array(devices), (AXIS,))
         self.sharding = NamedSharding(self.mesh, PartitionSpec(AXIS))
         leaves, self.structure = jax.tree.flatten(trainable)
-        # Arguments and not constants, so that a changed value finds its program in the cache.
+        # The leaves are arguments, so that a changed value finds its program in the cache.
         self.shared = jax.device_put(leaves, NamedSharding(self.mesh, PartitionSpec()))
         self.example = self.place(example)
         self._starting = self._sharded(start_run, 0).trace(self.shared, self.example)
@@ -141,7 +145,7 @@ class Runner:
         self,
         metrics: MetricFunctions,
         episodes: Collection[int],
-        meanwhile: Callable[[], Any] | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> int:
         """Compile for evaluations of these sizes, and give the bytes that a device then needs.
 
@@ -162,7 +166,7 @@ class Runner:
         sizes = [program.memory_analysis() for program in programs]
         return max(s.temp_size_in_bytes for s in sizes) + sizes[0].output_size_in_bytes
 
-    def place(self, tree: Any) -> Any:
+    def place(self, tree: PyTree) -> PyTree:
         """Spread arrays over the devices, along their first axis."""
         return jax.device_put(tree, self.sharding)
 
@@ -185,10 +189,10 @@ class Runner:
         means = averages.means(totals, iteration - previous)
         return Progress(progress.state, cleared[0], cleared[1], diverged_at), scores | means
 
-    def _sharded(self, one_run: Callable[..., Any], batched: int, common: int = 0) -> Any:
+    def _sharded(self, one_run: Callable[..., PyTree], batched: int, common: int = 0) -> Wrapped:
         """`one_run(trainable, keys, *args)` for a chunk: `batched` args, then `common` ones."""
 
-        def one(shared: list[Any], run: Runs, *args: Any) -> Any:
+        def one(shared: list[Array], run: Runs, *args: PyTree) -> PyTree:
             leaves = [run.leaves.get(i, leaf) for i, leaf in enumerate(shared)]
             trainable = jax.tree.unflatten(self.structure, leaves)
             return hide_empty(one_run(trainable, run_keys(run.seeds), *reveal_empty(args)))
@@ -204,5 +208,5 @@ class Runner:
         return jax.jit(program, donate_argnums=2 if one_run is train_run else ())
 
 
-def _flagged(diverged_at: jax.Array, finite: jax.Array, iteration: jax.Array) -> jax.Array:
+def _flagged(diverged_at: Array, finite: Array, iteration: Array) -> Array:
     return jnp.where((diverged_at == NEVER) & ~finite, iteration, diverged_at)

@@ -20,6 +20,8 @@ UNFINISHED = ".tmp"
 CHECKSUM = "checksum"
 BLOCK_BYTES = 2**24
 
+Json = Any
+
 
 class DamagedError(OSError):
     """A file was read, and is not what was written. A read that fails is a plain `OSError`."""
@@ -56,12 +58,12 @@ def file_checksum(path: Path) -> int:
     return total
 
 
-def write_json(path: Path, value: dict[str, Any], indent: int | None = 1) -> None:
+def write_json(path: Path, value: dict[str, Json], indent: int | None = 1) -> None:
     """Replace a JSON file in one step, adding a checksum of what it says."""
     write_bytes(path, json.dumps(value | {CHECKSUM: _json_checksum(value)}, indent=indent).encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Json]:
     """The object in a JSON file, not yet checked."""
     data = read_bytes(path)
     try:
@@ -73,7 +75,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def check_json(path: Path, value: dict[str, Any]) -> None:
+def check_json(path: Path, value: dict[str, Json]) -> None:
     """Refuse what `read_json` gave, unless it says what `write_json` wrote."""
     if value.get(CHECKSUM) != _json_checksum(value):
         raise DamagedError(f"{path} is damaged or was edited: it fails its checksum")
@@ -92,7 +94,7 @@ def read_metrics(path: Path) -> xr.Dataset:
     data = io.BytesIO(read_bytes(path))
     try:
         metrics = xr.load_dataset(data, engine="scipy")
-    except (ValueError, TypeError, LookupError, OverflowError):  # By where the file is cut.
+    except (ValueError, TypeError, LookupError, OverflowError):  # It depends on the cut.
         raise DamagedError(f"{path} is damaged: it is cut short, or is not netCDF 3") from None
     if "finished" not in metrics:
         raise DamagedError(f"{path} is damaged: it does not say which runs have finished")
@@ -106,13 +108,13 @@ def read_metrics(path: Path) -> xr.Dataset:
     return metrics
 
 
-def _json_checksum(value: dict[str, Any]) -> int:
+def _json_checksum(value: dict[str, Json]) -> int:
     content = {key: item for key, item in value.items() if key != CHECKSUM}
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
 def _metrics_checksum(metrics: xr.Dataset) -> str:
-    """Of the numbers alone, in any order of the variables, so that labels may be rewritten."""
+    """A checksum that ignores labels and the order of variables, so that both may be changed."""
     total = 0
     for variable in metrics.values():
         values = variable.values.astype("<f8")

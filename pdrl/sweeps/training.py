@@ -32,9 +32,9 @@ class Training:
     def __post_init__(self) -> None:
         self.group = self.experiment.groups[self.number]
         self.runs = self.experiment.runs_of(self.group)
-        self.marks = self.experiment.marks(self.group.trainable).tolist()
+        self.trainable, self.stops = self.group.trainable, self.group.eval_iterations.tolist()
         early, last = self.experiment.episodes
-        self.episodes = [early] * (len(self.marks) - 1) + [last]
+        self.episodes = [early] * (len(self.stops) - 1) + [last]
         self.unsaved: list[tuple[np.ndarray, Arrays]] = []
 
     @property
@@ -42,23 +42,22 @@ class Training:
         """The runs that have not finished."""
         return self.runs[~self.record.finished[self.runs]]
 
-    def compile(self, room: chunks.Room) -> None:
+    def compile(self, budget: chunks.MemoryBudget) -> None:
         """Size the chunks. Only the compiler knows their working memory, so it may try again."""
-        trainable = self.group.trainable
-        self.monitor.doing(f"compiling {trainable.name}")
+        self.monitor.doing(f"compiling {self.trainable.name}")
         recorded = self.folder.layout(self.number) if self.folder else None
         self.layout = chunks.plan(
-            trainable, len(self.runs), chunks.state_bytes(trainable)[0], room, recorded
+            self.trainable, len(self.runs), chunks.state_bytes(self.trainable)[0], budget, recorded
         )
         run_bytes = 0.0
         while True:
             needed = float(largest(self._compiled_bytes())[0])
             if needed == math.inf:
-                self.layout = chunks.halved(trainable, self.layout)
+                self.layout = chunks.halved(self.trainable, self.layout)
                 continue
             run_bytes = max(run_bytes, needed / self.layout.runs_per_device)
             tried = self.layout
-            self.layout = chunks.plan(trainable, len(self.runs), run_bytes, room, tried)
+            self.layout = chunks.plan(self.trainable, len(self.runs), run_bytes, budget, tried)
             if self.layout == tried:
                 break
         if self.folder:
@@ -66,7 +65,7 @@ class Training:
 
     def run(self) -> None:
         """Train until every run has finished, or a signal has come."""
-        self.monitor.doing(f"training {self.group.trainable.name}")
+        self.monitor.doing(f"training {self.trainable.name}")
         self.pacer.stride = 1
         if self.pacer.must_stop():
             return
@@ -78,9 +77,7 @@ class Training:
     def _compiled_bytes(self) -> float:
         """Compile for the present layout, and give the bytes that a device then needs."""
         devices = jax.local_devices()[: self.layout.devices]
-        self.runner = Runner(
-            self.group.trainable, self._inputs(self._shares(self.runs[:1])), devices
-        )
+        self.runner = Runner(self.trainable, self._inputs(self._shares(self.runs[:1])), devices)
         meanwhile = array_store.load_orbax if self.folder else None
         try:
             return self.runner.compile(self.experiment.metrics, set(self.episodes), meanwhile)
@@ -95,24 +92,24 @@ class Training:
         shares = self._shares(runs)
         inputs = self.runner.place(self._inputs(shares))
         progress = progress or self.runner.start(inputs)
-        for previous, mark, episodes in zip(
-            [0, *self.marks], self.marks, self.episodes, strict=False
+        for previous, stop, episodes in zip(
+            [0, *self.stops], self.stops, self.episodes, strict=False
         ):
-            while iteration < mark:
+            while iteration < stop:
                 first, began = iteration, time.monotonic()
-                iteration = min(mark, first + self.pacer.stride)
+                iteration = min(stop, first + self.pacer.stride)
                 progress = self.runner.train(inputs, progress, first, iteration)
                 progress.diverged_at.block_until_ready()
                 seconds = time.monotonic() - began
                 self.monitor.trained(len(runs) * (iteration - first))
-                if iteration == mark:
+                if iteration == stop:
                     progress, scores = self.runner.evaluate(
-                        inputs, progress, episodes, previous, mark
+                        inputs, progress, episodes, previous, stop
                     )
-                    self._evaluated(runs, mark, scores, progress)
+                    self._evaluated(runs, stop, scores, progress)
                 if self.pacer.pause(iteration - first, seconds):
                     self._save(
-                        None if iteration == self.marks[-1] else (shares, iteration, progress)
+                        None if iteration == self.stops[-1] else (shares, iteration, progress)
                     )
                 if self.pacer.signal:
                     return
@@ -129,13 +126,13 @@ class Training:
                 return runs, part.iteration, self.runner.place(progress)
         return None
 
-    def _evaluated(self, runs: np.ndarray, mark: int, scores: Arrays, progress: Progress) -> None:
+    def _evaluated(self, runs: np.ndarray, stop: int, scores: Arrays, progress: Progress) -> None:
         real = slice(len(runs))
         scores = self.record.completed(runs, arrays.rows(gather(scores), real))
         self.record.add(runs, scores, gather(progress.diverged_at)[real])
-        self.monitor.evaluated(runs, mark * self.group.trainable.steps_per_iteration, scores)
-        if mark == self.marks[-1]:
-            local = arrays.flatten({"state": self.group.trainable.final_state(progress.state)})
+        self.monitor.evaluated(runs, stop * self.trainable.steps_per_iteration, scores)
+        if stop == self.stops[-1]:
+            local = arrays.flatten({"state": self.trainable.final_state(progress.state)})
             states = arrays.rows(gather(local), real)
             self.record.finish(runs, states)
             self.unsaved.append((runs, states))
@@ -147,7 +144,7 @@ class Training:
             if self.folder and finished:
                 runs = np.concatenate([runs for runs, _ in finished])
                 stored = arrays.concatenate([states for _, states in finished])
-                self.folder.save_policies(runs, self.marks[-1], stored | self.record.export(runs))
+                self.folder.save_policies(runs, self.stops[-1], stored | self.record.export(runs))
             if self.folder and current:
                 shares, iteration, progress = current
                 stored = arrays.flatten(progress) | self.record.export(shares[jax.process_index()])

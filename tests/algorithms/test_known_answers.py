@@ -9,7 +9,7 @@ from numpy_mdp import assert_close
 
 import pdrl
 from pdrl import exact
-from pdrl.envs.mdp import as_mdp
+from pdrl.exact.values import as_mdp
 from pdrl.learners.residual_gradient import ResidualGradient
 from pdrl.reproduce._common import train
 

@@ -9,8 +9,8 @@ from numpy_mdp import Problem, assert_close
 import pdrl
 from pdrl import exact
 from pdrl.envs import registry
-from pdrl.envs.mdp import as_mdp
 from pdrl.envs.task import Task
+from pdrl.exact.values import as_mdp
 
 KEY = jax.random.key(0)
 COIN = {"transitions": [[[0.5, 0.5]], [[0, 1]]], "rewards": [[1], [0]]}
@@ -134,3 +134,13 @@ def test_the_rings_grid_gives_the_closed_form_values(noise):
     batch = exact.Sampler((env, params), 0.9)(KEY, 20_000)
     turn = np.exp(2j * np.pi * np.asarray(batch.next_obs - batch.obs)[:, 0])
     assert abs(turn[batch.action == 1].mean() - damping * np.exp(1j * shift)) < 0.02
+
+
+def test_only_the_very_classes_of_gymnax_and_pdrl_count_as_bundled():
+    cartpole, ring = (registry.lookup(name)[0] for name in ("CartPole-v1", "Ring-pdrl"))
+
+    class Mine(type(cartpole)):
+        name = "Mine-misc"
+
+    assert registry.is_bundled(cartpole) and registry.is_bundled(ring)
+    assert registry.is_bundled(exact.garnet(0).env[0]) and not registry.is_bundled(Mine())

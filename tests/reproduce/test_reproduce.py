@@ -78,6 +78,8 @@ def test_figure1(quick):
     results = quick("figure1")
     assert list(results["(a) CartPole"]) == ["pd-q", "dqn"]
     assert len(results["(d) CartPole"]) == 3
-    # So few steps never reach MountainCar's goal, and CartPole's returns lie within its limits.
     assert results["(b) MountainCar"]["dqn"]["greedy"][0] == -200
-    assert 8 <= np.min(results["adam"]) <= np.max(results["adam"]) <= 200
+    # A row is a primal rate. The smallest leaves the policy as it began, and 1e-3 and 1e-2 learn.
+    returns = np.array(results["adam"])
+    untrained, trained = returns[0].mean(), returns[2:4, :4].mean()
+    assert trained > max(20, 1.5 * untrained)

@@ -92,7 +92,7 @@ def test_processes_on_one_machine_divide_its_memory(processes, monkeypatch):
     monkeypatch.setattr(chunks, "largest", lambda *values: np.array(values))
     monkeypatch.setattr(chunks, "processes_here", lambda: processes)
     monkeypatch.setattr(limits, "free_memory", lambda: 80e9)
-    assert chunks.Room.measure(None).host == 32e9 / processes
+    assert chunks.MemoryBudget.measure(None).host == 32e9 / processes
 
 
 def refuse_more_than(fits, monkeypatch, status="RESOURCE_EXHAUSTED"):

@@ -17,7 +17,7 @@ from pdrl.algorithms.catalogue import ALGORITHMS
 from pdrl.sweeps import chunks
 from pdrl.sweeps.description import describe, describe_settings, rebuild
 from pdrl.sweeps.experiment import Experiment
-from pdrl.sweeps.parts import survey
+from pdrl.sweeps.parts import list_parts
 
 # After a read or a write has failed, Orbax's other requests find its event loop closed.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -60,7 +60,7 @@ def resume(out, whole):
 
 
 def parts_in(folder):
-    return survey(folder, 2)[0]
+    return list_parts(folder, 2)[0]
 
 
 def contents(folder):

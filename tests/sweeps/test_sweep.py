@@ -159,9 +159,9 @@ def test_runs_share_one_copy_of_a_dataset():
 @pytest.mark.parametrize("evals", [1, 7, 64, 10**6])
 def test_the_step_budget_does_not_depend_on_evals(evals):
     algo = walk(total_steps=150_000, num_envs=1024)
-    marks = Experiment(algo, evals=evals).marks(adapted(algo))
-    assert marks[-1] == 147 and len(marks) == min(evals, 147)
-    assert np.ptp(np.diff([0, *marks])) <= 1
+    iterations = Experiment(algo, evals=evals).groups[0].eval_iterations
+    assert iterations[-1] == 147 and len(iterations) == min(evals, 147)
+    assert np.ptp(np.diff([0, *iterations])) <= 1
 
 
 def test_a_long_run_reports_its_true_steps_and_exact_means(tmp_path):
@@ -254,10 +254,12 @@ def test_memory_does_not_grow_with_the_length_of_training():
 def test_an_accelerator_gets_the_fewest_chunks_that_fit(runs, monkeypatch):
     monkeypatch.setattr(chunks, "preferred_runs_per_device", lambda algo: np.inf)
     monkeypatch.setattr(jax, "local_device_count", lambda: 4)
-    layout = chunks.plan(walk(), runs, 100, chunks.Room(device=1050, host=1e9))
+    layout = chunks.plan(walk(), runs, 100, chunks.MemoryBudget(device=1050, host=1e9))
     assert layout.runs_per_device <= 10
     assert np.ceil(runs / layout.size) == np.ceil(runs / 40)
-    assert chunks.plan(walk(), runs, 100, chunks.Room(device=1050, host=250)).size == min(runs, 2)
+    assert chunks.plan(walk(), runs, 100, chunks.MemoryBudget(device=1050, host=250)).size == min(
+        runs, 2
+    )
 
 
 def test_a_sweep_prints_nothing_when_output_is_not_a_terminal(capfd):

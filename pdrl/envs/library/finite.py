@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import gymnax
 import numpy as np
+import numpy.typing as npt
 
 from pdrl.envs.finite import FiniteEnv
 from pdrl.envs.generators import garnet, slippery_grid
@@ -50,7 +51,9 @@ def boyan_chain() -> FiniteMDP:
     return _episodic(transitions, [[-3]] * 11 + [[-2]], start=to[0])
 
 
-def _episodic(transitions: object, rewards: object, start: object, limit: int = 100) -> FiniteMDP:
+def _episodic(
+    transitions: npt.ArrayLike, rewards: npt.ArrayLike, start: np.ndarray, limit: int = 100
+) -> FiniteMDP:
     """An MDP from the rows of all states but the last, which is terminal."""
     moves, pay = np.asarray(transitions), np.asarray(rewards)
     return FiniteMDP(

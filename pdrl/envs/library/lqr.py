@@ -1,7 +1,7 @@
 """A linear-quadratic regulator, whose optimum the Riccati equation gives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnax
 import jax
@@ -9,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from pdrl.core import linalg
+from pdrl.core.module import PyTree
 from pdrl.core.settings import as_count
 
 NAME = "LQR-pdrl"
 
 
-def _matrix(rows: Any) -> Any:
+def _matrix(rows: list[list[float]]) -> Array:
     return struct.field(default_factory=lambda: np.array(rows, np.float32))
 
 
@@ -24,7 +26,7 @@ def _matrix(rows: Any) -> Any:
 class LQRState(environment.EnvState):
     """The state vector `x`."""
 
-    x: jax.Array
+    x: Float[Array, "x"]
 
 
 @struct.dataclass
@@ -36,10 +38,10 @@ class LQRParams(environment.EnvParams):
     its optimal actions stay inside the bounds, so the clip does not change the optimum.
     """
 
-    dynamics: Any = _matrix([[0.9, 0.2], [-0.2, 0.9]])
-    control: Any = _matrix([[0.5, 0.0], [0.0, 0.5]])
-    state_cost: Any = _matrix([[1.0, 0.0], [0.0, 1.0]])
-    action_cost: Any = _matrix([[0.25, 0.0], [0.0, 0.25]])
+    dynamics: Float[Array, "x x"] = _matrix([[0.9, 0.2], [-0.2, 0.9]])
+    control: Float[Array, "x u"] = _matrix([[0.5, 0.0], [0.0, 0.5]])
+    state_cost: Float[Array, "x x"] = _matrix([[1.0, 0.0], [0.0, 1.0]])
+    action_cost: Float[Array, "u u"] = _matrix([[0.25, 0.0], [0.0, 0.25]])
     start: float = 1.0
     noise: float = 0.5
     max_action: float = 2.0
@@ -55,9 +57,9 @@ class Riccati(NamedTuple):
         cost: The expected cost of an episode, which is minus the best return.
     """
 
-    gain: jax.Array
-    curvature: jax.Array
-    cost: jax.Array
+    gain: Float[Array, "time u x"]
+    curvature: Float[Array, "time u u"]
+    cost: Float[Array, ""]
 
 
 class LQR(environment.Environment):
@@ -71,33 +73,33 @@ class LQR(environment.Environment):
     def default_params(self) -> LQRParams:
         return LQRParams()
 
-    def reset_env(self, key: jax.Array, params: LQRParams) -> tuple[jax.Array, LQRState]:
+    def reset_env(self, key: PRNGKeyArray, params: LQRParams) -> tuple[Array, LQRState]:
         x = params.start * jax.random.uniform(key, params.dynamics.shape[:1], minval=-1)
         return x, LQRState(time=0, x=x)  # type: ignore[call-arg]
 
     def step_env(
-        self, key: jax.Array, state: LQRState, action: jax.Array, params: LQRParams
-    ) -> tuple[Any, ...]:
+        self, key: PRNGKeyArray, state: LQRState, action: Float[Array, "u"], params: LQRParams
+    ) -> tuple[PyTree, ...]:
         u = jnp.clip(action, -params.max_action, params.max_action)
         cost = state.x @ params.state_cost @ state.x + u @ params.action_cost @ u
         w = params.noise * jax.random.uniform(key, state.x.shape, minval=-1)
         x = params.dynamics @ state.x + params.control @ u + w
         return x, LQRState(time=state.time + 1, x=x), -cost, jnp.array(False), {}  # type: ignore[call-arg]
 
-    def get_obs(self, state: LQRState, params: Any = None, key: Any = None) -> jax.Array:
+    def get_obs(self, state: LQRState, params: PyTree = None, key: PyTree = None) -> Array:
         return state.x
 
-    def action_space(self, params: LQRParams) -> Any:
+    def action_space(self, params: LQRParams) -> spaces.Box:
         return spaces.Box(-params.max_action, params.max_action, params.control.shape[1:])
 
-    def observation_space(self, params: LQRParams) -> Any:
+    def observation_space(self, params: LQRParams) -> spaces.Box:
         return spaces.Box(-np.inf, np.inf, params.dynamics.shape[:1])
 
     def riccati(self, params: LQRParams, gamma: float = 1.0) -> Riccati:
         """The optimum over one episode, whose length must not be traced, with discount `gamma`."""
         a, b = params.dynamics, params.control
 
-        def back(later: tuple[Any, Any], _: None) -> tuple[Any, Any]:
+        def back(later: tuple[Array, Array], _: None) -> tuple[PyTree, PyTree]:
             value, constant = later  # The cost to go is x' value x + constant.
             curvature = params.action_cost + gamma * b.T @ value @ b
             gain = linalg.solve(curvature, gamma * b.T @ value @ a)
@@ -113,11 +115,11 @@ class LQR(environment.Environment):
     def excess_cost(
         self,
         params: LQRParams,
-        policy: Callable[[jax.Array, jax.Array], jax.Array],
-        key: jax.Array,
+        policy: Callable[[Array, Array], Array],
+        key: PRNGKeyArray,
         episodes: int = 64,
         gamma: float = 1.0,
-    ) -> jax.Array:
+    ) -> Array:
         """An unbiased estimate of the cost of `policy(key, obs)` minus the optimal cost.
 
         It adds up what each action costs over the best one. That has the same mean as the
@@ -125,14 +127,14 @@ class LQR(environment.Environment):
         """
         best = self.riccati(params, gamma)
 
-        def advance(state: LQRState, inputs: tuple[jax.Array, ...]) -> tuple[LQRState, jax.Array]:
+        def advance(state: LQRState, inputs: tuple[Array, ...]) -> tuple[LQRState, Array]:
             (action_key, env_key), gain, curvature = inputs
             u = jnp.clip(policy(action_key, state.x), -params.max_action, params.max_action)
             error = u + gain @ state.x
             extra = gamma**state.time * (error @ curvature @ error)
             return self.step_env(env_key, state, u, params)[1], extra
 
-        def episode(key: jax.Array) -> jax.Array:
+        def episode(key: PRNGKeyArray) -> Array:
             start_key, key = jax.random.split(key)
             inputs = jax.random.split(key, (len(best.gain), 2)), best.gain, best.curvature
             return jax.lax.scan(advance, self.reset_env(start_key, params)[1], inputs)[1].sum()

@@ -1,12 +1,12 @@
 """A task with a continuous state, whose values a fine grid gives almost exactly."""
 
-from typing import Any
-
 import gymnax
 import jax
 import jax.numpy as jnp
 from gymnax.environments import environment, spaces
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from pdrl.core.module import PyTree
 from pdrl.core.settings import Real, real
 from pdrl.envs.finite import Position
 from pdrl.envs.mdp import FiniteMDP, Griddable
@@ -23,14 +23,14 @@ class RingParams(Griddable):
 
     stride: Real = real(0.1, high=1.0)
     noise: Real = real(0.1, low=0.01, high=0.5)
-    max_steps_in_episode: Any = 100
+    max_steps_in_episode: Int[ArrayLike, ""] = 100
 
-    def reward(self, position: jax.Array, action: Any) -> jax.Array:
+    def reward(self, position: Float[Array, "..."], action: Int[Array, "..."]) -> Array:
         """Highest in the middle. Which action pays more changes every quarter turn."""
         angle = 2 * jnp.pi * position
         return -jnp.cos(angle) + (action - 0.5) * jnp.sin(2 * angle)
 
-    def aim(self, position: jax.Array, action: Any) -> jax.Array:
+    def aim(self, position: Float[Array, "..."], action: Int[Array, "..."]) -> Array:
         """The mean of the next position, before it is wrapped."""
         return position + (2 * action - 1) * self.stride
 
@@ -63,24 +63,24 @@ class Ring(environment.Environment):
     def num_actions(self) -> int:
         return 2
 
-    def reset_env(self, key: jax.Array, params: RingParams) -> tuple[jax.Array, Position]:
+    def reset_env(self, key: PRNGKeyArray, params: RingParams) -> tuple[Array, Position]:
         position = jax.random.uniform(key, (1,))
         return position, Position(position, jnp.zeros((), jnp.int32))
 
     def step_env(
-        self, key: jax.Array, before: Position, action: Any, params: RingParams
-    ) -> tuple[Any, ...]:
+        self, key: PRNGKeyArray, before: Position, action: Int[Array, "..."], params: RingParams
+    ) -> tuple[PyTree, ...]:
         position = (params.aim(before.state, action) + params.noise * jax.random.normal(key)) % 1
         reward = params.reward(before.state[0], action)
         return position, Position(position, before.time + 1), reward, jnp.array(False), {}
 
-    def get_obs(self, position: Position, params: Any = None, key: Any = None) -> jax.Array:
+    def get_obs(self, position: Position, params: PyTree = None, key: PyTree = None) -> Array:
         return position.state
 
-    def action_space(self, params: RingParams | None = None) -> Any:
+    def action_space(self, params: RingParams | None = None) -> spaces.Discrete:
         return spaces.Discrete(2)
 
-    def observation_space(self, params: RingParams) -> Any:
+    def observation_space(self, params: RingParams) -> spaces.Box:
         return spaces.Box(0.0, 1.0, (1,))
 
 
