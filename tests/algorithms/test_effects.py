@@ -103,7 +103,7 @@ def test_a_stored_sweep_is_rebuilt_with_what_would_now_be_refused(passed):
     old = old.with_settings({"action_bins": 9})
     experiment = Experiment(old, grid={"action_bins": [9], "max_hold": [2, 3]}, stored=True)
     stored = description.describe_settings(experiment) | {"seeds": [0]}
-    rebuilt = description.rebuild(stored, now if passed else None).algos[1]
+    rebuilt = description.rebuild(stored, now if passed else None, same_version=False).algos[1]
     assert (rebuilt.action_bins, rebuilt.max_hold) == (9, 3)
     assert rebuilt.task.params.total_mass == np.float32(1.1)
     with pytest.raises(ValueError, match=r"gamma is \S+ there and 0\.5 here"):
