@@ -1,5 +1,5 @@
 from . import exact as exact
-from .algorithms.base import Algorithm as Algorithm
+from .algorithms.algorithm import Algorithm as Algorithm
 from .algorithms.catalogue import make as make
 from .algorithms.evaluation import evaluate as evaluate
 from .analysis.result import Result as Result
@@ -13,7 +13,13 @@ from .core.schedules import LinearDecay as LinearDecay
 from .core.schedules import PolynomialDecay as PolynomialDecay
 from .core.transition import Transition as Transition
 from .envs.mdp import FiniteMDP as FiniteMDP
+from .experience.collector import Collector as Collector
+from .experience.collector import Step as Step
 from .experience.dataset import Dataset as Dataset
+from .experience.prioritised import PrioritisedReplay as PrioritisedReplay
+from .experience.replay import Replay as Replay
+from .experience.scaling import Scaling as Scaling
+from .learners.base import Learner as Learner
 from .learners.fitted_critic import FittedCritic as FittedCritic
 from .learners.kernel import KernelEstimator as KernelEstimator
 from .learners.normalised_actor import NormalisedActor as NormalisedActor
@@ -27,6 +33,7 @@ from .networks.linear import Head as Head
 from .networks.linear import Linear as Linear
 from .networks.linear import Tabular as Tabular
 from .networks.mlp import MLP as MLP
+from .networks.output_layer import scale_outputs as scale_outputs
 from .networks.policies import GaussianPolicy as GaussianPolicy
 from .networks.policies import SoftmaxPolicy as SoftmaxPolicy
 from .networks.scaled import ScaledMLP as ScaledMLP

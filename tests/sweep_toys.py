@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from pdrl.algorithms.base import Algorithm, State
 
 import pdrl
-from pdrl.algorithms.base import Algorithm, State
 from pdrl.core.module import Module
 from pdrl.core.settings import count, function, real
 from pdrl.envs.observations import Observations

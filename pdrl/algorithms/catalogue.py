@@ -1,41 +1,32 @@
 """Algorithms by name, and `make`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from pdrl.algorithms import presets
-from pdrl.algorithms.actor_critic import ActorCritic
-from pdrl.algorithms.base import Algorithm
+from pdrl.algorithms import ac, dqn, names, pd_eval, pd_q, pd_soft_q, ppo, pqn, presets, qrc
+from pdrl.algorithms.algorithm import Algorithm, Recipe
 from pdrl.algorithms.effects import honoured
-from pdrl.algorithms.ppo import PPO
-from pdrl.algorithms.primal_dual import PrimalDualEvaluation, PrimalDualQ, PrimalDualSoftQ
-from pdrl.algorithms.semi_gradient import SemiGradient
 from pdrl.core.settings import unknown
 from pdrl.envs import registry
 from pdrl.envs.task import Task
 from pdrl.experience.dataset import Dataset
 
-
-class Entry(NamedTuple):
-    """An algorithm's class, and a line about it."""
-
-    cls: type[Algorithm]
-    summary: str
-
-
-ALGORITHMS = {
-    "pd-q": Entry(PrimalDualQ, "Q-learning as a saddle point (the paper's Algorithm 1)"),
-    "pd-eval": Entry(PrimalDualEvaluation, "policy evaluation as a saddle point (Algorithm 2)"),
-    "pd-soft-q": Entry(PrimalDualSoftQ, "soft Q-learning as a saddle point (Algorithm 3)"),
-    "qrc": Entry(PrimalDualQ, "pd-q with gradient correction and a regularised dual"),
-    "ac": Entry(ActorCritic, "the last-iterate actor-critic"),
-    "dqn": Entry(SemiGradient, "Q-learning with replay and a target network (a baseline)"),
-    "pqn": Entry(SemiGradient, "Q-learning from rollouts, with neither (a baseline)"),
-    "ppo": Entry(PPO, "proximal policy optimisation (a baseline)"),
-}
+RECIPES = (
+    Recipe("pd-q", "Q-learning as a saddle point (Algorithm 1)", names.PD_Q, pd_q.assemble),
+    Recipe("pd-eval", "policy evaluation likewise (Algorithm 2)", names.PD_EVAL, pd_eval.assemble),
+    Recipe(
+        "pd-soft-q", "soft Q-learning likewise (Algorithm 3)", names.PD_SOFT_Q, pd_soft_q.assemble
+    ),
+    Recipe("qrc", "pd-q with gradient correction and a regularised dual", names.PD_Q, qrc.assemble),
+    Recipe("ac", "the last-iterate actor-critic", names.AC, ac.assemble),
+    Recipe("dqn", "Q-learning with replay and a target network", names.DQN, dqn.assemble),
+    Recipe("pqn", "Q-learning from rollouts, with neither", names.DQN, pqn.assemble),
+    Recipe("ppo", "proximal policy optimisation", names.PPO, ppo.assemble),
+)
+ALGORITHMS = {recipe.name: recipe for recipe in RECIPES}
 
 
-def make(name: str, env: Any, *, preset: str | None = None, **settings: Any) -> Any:
+def make(name: str, env: Any, *, preset: str | None = None, **settings: Any) -> Algorithm:
     """An algorithm on an environment: a preset's settings, then yours.
 
     Args:
@@ -51,14 +42,14 @@ def make(name: str, env: Any, *, preset: str | None = None, **settings: Any) -> 
 
 def builder(name: str, env: Any, preset: str | None) -> Callable[[Mapping[str, Any]], Algorithm]:
     """The function from a user's settings to the algorithm, whether or not they have an effect."""
-    name = canonical_name(name)
-    cls = ALGORITHMS[name].cls
-    first: Any = env if isinstance(env, Dataset) else Task.of(env)
+    recipe = ALGORITHMS[canonical_name(name)]
+    first = env if isinstance(env, Dataset) else Task.of(env)
+    if isinstance(first, Dataset) and "logged_actions_only" not in recipe.fields:
+        raise TypeError(f"env is a dataset, and {recipe.name} must collect its own experience")
 
-    def on(task: Any, given: Mapping[str, Any]) -> Algorithm:
-        chosen = presets.settings(name, task.name, task.observations.are_images, preset, given)
-        values = cls.adapt_preset(chosen, task, dict(given))
-        return cls(name=name, task=task, **values).with_settings(given)
+    def on(task: Task | Dataset, given: Mapping[str, Any]) -> Algorithm:
+        values = presets.settings(recipe.name, task, preset, given)
+        return Algorithm.assembled(recipe, task, recipe.checked(values), given)
 
     def build(given: Mapping[str, Any]) -> Algorithm:
         algo = on(first, given)
@@ -66,6 +57,15 @@ def builder(name: str, env: Any, preset: str | None) -> Callable[[Mapping[str, A
         return algo if algo.task.observations == first.observations else on(algo.task, given)
 
     return build
+
+
+def restored(
+    name: str, task: Task | Dataset, settings: Mapping[str, Any], version: str | None
+) -> Algorithm:
+    """The algorithm with a stored run's settings. Any that it did not have are switched off."""
+    recipe = ALGORITHMS[name]
+    values = recipe.checked(presets.plain(name) | dict(settings))
+    return Algorithm.assembled(recipe, task, values, {}, version)
 
 
 def canonical_name(name: str) -> str:

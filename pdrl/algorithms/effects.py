@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from pdrl.algorithms.names import remedy
 from pdrl.core import programs, versions
-from pdrl.core.settings import options_beside
 
 Readers = tuple[Callable[[Any, Any], Any], ...]
 
@@ -71,7 +71,7 @@ def refuse_unread(requests: Sequence[Request], readers: Readers = ()) -> None:
             where = "with these settings" if len(naming) == 1 else "at any point of the sweep"
             raise ValueError(
                 f"{name} has no effect: nothing that {algo.name} computes on {algo.task.label} "
-                f"reads it {where}, so leave it out"
+                f"reads it {where}; {remedy(name) or 'leave it out'}"
             )
 
 
@@ -118,7 +118,7 @@ def _matters(name: str, request: Request, readers: Readers, only_off: bool) -> b
         program = _program(_layout(algo), readers)
         return program is None or bool(np.any(program.reads, where=changed))
     # The value may only spell the default another way, so see whether any other would matter.
-    others = (request.with_instead({**request.given, name: x}) for x in _others(algo, value))
+    others = (request.with_instead({**request.given, name: x}) for x in _others(algo, name, value))
     tried = False
     for other in (other for other in others if other is not None):
         if not compute_alike(algo, other, readers):
@@ -127,12 +127,13 @@ def _matters(name: str, request: Request, readers: Readers, only_off: bool) -> b
     return False if tried else None
 
 
-def _others(algo: Any, value: Any) -> Iterator[Any]:
+def _others(algo: Any, name: str, value: Any) -> Iterator[Any]:
     """Values of the same kind as a static setting's, spread widely enough to pass any cap."""
     if isinstance(value, bool | np.bool_):
         yield not value
     elif isinstance(value, str):
-        yield from options_beside(algo, value)
+        field = algo.recipe.fields.get(name)
+        yield from (x for x in (field.metadata["options"] if field else ()) if x != value)
     elif callable(value):
         yield lambda *_: None  # It cannot be traced through, so it shows whether it is called.
     elif not _is_code(value) and np.ndim(value):

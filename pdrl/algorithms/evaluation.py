@@ -3,40 +3,46 @@
 import functools
 import math
 from collections.abc import Collection
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pdrl.algorithms.base import Algorithm, State
-from pdrl.core.arguments import guarded
+from pdrl.algorithms.algorithm import Algorithm
+from pdrl.core.arguments import check_key, check_state
 from pdrl.core.compiling import compiled
+from pdrl.core.module import PyTree, Scalar
 from pdrl.core.settings import as_count
 from pdrl.core.trees import all_finite
 from pdrl.envs.task import Task
+from pdrl.experience.dataset import Dataset
+from pdrl.loops.base import State
 
 # Stops an environment that ignores its own time limit from hanging the program.
 GIVE_UP_AFTER = 100_000
+USAGE = "evaluate(algo, key, state)"
 
 
-@guarded
 def evaluate(
-    algo: Algorithm, key: jax.Array, state: State, episodes: int = 100, *, env: Any = None
-) -> jax.Array:
+    algo: Algorithm, key: PRNGKeyArray, state: State, episodes: int = 100, *, env: object = None
+) -> Float[Array, " episodes"]:
     """The undiscounted returns of `algo.act` over whole episodes, with shape (episodes,).
 
     Each episode has its own environment, so short ones are not over-counted. A return is NaN
     if the state is not finite, since a broken network still picks actions, or if its episode
     never ended. `env` scores the policy somewhere other than where it was trained.
     """
+    check_key(USAGE, key)
+    check_state(USAGE, state, State)
     task = algo.task if env is None else Task.of(env)
-    if not task.interactive:
+    if isinstance(task, Dataset):
         raise TypeError("a dataset has no episodes to play, so give evaluate an env=")
     if task.num_actions != algo.task.num_actions:
         raise ValueError(
             f"env has {task.num_actions} actions, and the policy has {algo.task.num_actions}"
         )
-    if algo.task.interactive and task.actions.integers != algo.task.actions.integers:
+    if isinstance(algo.task, Task) and task.actions.integers != algo.task.actions.integers:
         raise ValueError(
             f"env has the actions {task.actions}, and the policy has {algo.task.actions}"
         )
@@ -45,8 +51,12 @@ def evaluate(
 
 
 def mean_return(
-    algo: Algorithm, key: jax.Array, state: State, episodes: jax.Array, sizes: Collection[int]
-) -> jax.Array:
+    algo: Algorithm,
+    key: PRNGKeyArray,
+    state: State,
+    episodes: Int[Array, ""],
+    sizes: Collection[int],
+) -> Scalar:
     """The mean of `evaluate`, for a traced number of episodes that is one of `sizes`.
 
     It plays them in up to ten rounds, so that one compiled program serves every size.
@@ -54,26 +64,28 @@ def mean_return(
     width = max(min(sizes), math.ceil(max(sizes) / 10))
     keys = jax.random.split(key, (math.ceil(max(sizes) / width), width, 2))
 
-    def play(i: jax.Array, total: jax.Array) -> jax.Array:
-        returns = _returns(algo, algo.task, keys[i], state.without_experience())
+    def play(i: Int[Array, ""], total: Scalar) -> Scalar:
+        returns = _returns(algo, cast(Task, algo.task), keys[i], state.without_experience())
         return total + jnp.sum(returns, where=i * width + jnp.arange(width) < episodes)
 
     return jax.lax.fori_loop(0, -(-episodes // width), play, jnp.zeros(())) / episodes
 
 
 @compiled
-def _returns(algo: Algorithm, task: Task, pairs: jax.Array, state: State) -> jax.Array:
+def _returns(
+    algo: Algorithm, task: Task, pairs: PRNGKeyArray, state: State
+) -> Float[Array, " episodes"]:
     starts, keys = pairs[:, 0], pairs[:, 1]
     limit = jnp.maximum(task.parameters.get("max_steps_in_episode", 0), GIVE_UP_AFTER)
 
-    def advance(time: jax.Array, key: jax.Array, obs: Any, env_state: Any) -> Any:
+    def advance(time: Int[Array, ""], key: PRNGKeyArray, obs: PyTree, env_state: PyTree) -> PyTree:
         act_key, step_key = jax.random.split(jax.random.fold_in(key, time))
         action = algo.act(act_key, state, obs)
         # A policy from logged data knows its actions only by their numbers.
-        action = action if algo.task.interactive else task.playable(action)
+        action = action if isinstance(algo.task, Task) else task.playable(action)
         return task.step_without_reset(step_key, env_state, action)
 
-    def body(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def body(carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
         time, running, total, obs, env_state = carry
         out = jax.vmap(functools.partial(advance, time))(keys, obs, env_state)
         total += jnp.where(running, out.reward, 0)

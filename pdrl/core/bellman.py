@@ -1,86 +1,122 @@
 """Both sides of the Bellman equation on a batch, for discrete and continuous actions."""
 
-from typing import Any
+import functools
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pdrl.core.calls import call_each
-from pdrl.core.module import PyTree
-from pdrl.core.operators import Evaluation, Operator, Rescaled, masked, pick
+from pdrl.core.module import Network, PyTree, Scalar, unwrap
+from pdrl.core.operators import Evaluation, Operator, Policy, masked, pick
 from pdrl.core.returns import lambda_returns
 from pdrl.core.settings import Real
 from pdrl.core.transition import Transition
 
 
 def outputs(
-    part: str, network: Any, batch: Transition, inputs: PyTree, actions: int | None = None
-) -> jax.Array:
-    """What `network` gives for each of `inputs`.
+    part: str,
+    network: Network,
+    batch: Transition,
+    obs: PyTree,
+    actions: int | None = None,
+    key: PRNGKeyArray | None = None,
+) -> Float[Array, "..."]:
+    """What `network` gives at each of `obs`.
 
     That is one value per action, or for continuous actions the value of the batch's action.
     """
     if batch.continuous:
         part += " (called with an observation and an action, because batch.action holds floats)"
-        return call_each(part, network, (), batch.reward.shape, inputs, batch.action)
-    return call_each(part, network, (actions,), batch.reward.shape, inputs)
+        return call_each(part, network, (), batch.reward.shape, obs, batch.action, key=key)
+    return call_each(part, network, (actions,), batch.reward.shape, obs, key=key)
 
 
-def taken(values: jax.Array, batch: Transition) -> jax.Array:
+def taken(values: Float[Array, "..."], batch: Transition) -> Float[Array, " *batch"]:
     """The entries of `outputs` that belong to the batch's actions."""
     return values if batch.continuous else pick(values, batch.action)
 
 
+def q_taken(
+    part: str, network: Network, batch: Transition, key: PRNGKeyArray | None = None
+) -> Float[Array, " *batch"]:
+    """Q(s, a)."""
+    return taken(outputs(part, network, batch, batch.obs, key=key), batch)
+
+
 def targets(
     operator: Operator,
-    key: jax.Array,
+    key: PRNGKeyArray,
     part: str,
-    network: Any,
+    network: Network,
     batch: Transition,
     trace_decay: Real = 0.0,
     tree_backup: bool = False,
-) -> jax.Array:
+    chooser: Network | None = None,
+) -> Float[Array, " *batch"]:
     """r + discount * V(s'), or the lambda-return if the batch has a time axis.
 
     Gradients flow into `network`. `tree_backup` follows an action only as far as the operator's
-    policy would take it, which keeps the operator's fixed point whatever the behaviour.
+    policy would take it, which keeps the operator's fixed point whatever the behaviour. With a
+    `chooser`, that network decides the policy and `network` values it, as in double Q-learning.
     """
-
-    def backup(key: jax.Array, values: jax.Array, obs: PyTree, mask: Any, action: Any) -> jax.Array:
-        allowed, values = masked(operator, values, obs, mask)
-        return allowed.backup(key, values, obs, action)
-
-    def probabilities(values: jax.Array, obs: PyTree, mask: Any) -> jax.Array:
-        allowed, values = masked(operator, values, obs, mask)
-        return allowed.probabilities(values, obs)
-
     keys = jax.random.split(key, batch.reward.shape)
     shown = batch.next_obs if batch.raw_next_obs is None else batch.raw_next_obs
+    baseline = None
     if batch.continuous:
         following = batch._replace(action=_next_action(operator, keys, shown, batch, tree_backup))
         value = outputs(part, network, following, batch.next_obs)
     else:
         values = outputs(part, network, batch, batch.next_obs)
-        value = batch.each(backup)(keys, values, shown, batch.next_mask, batch.next_action)
+        deciding = values if chooser is None else outputs(part, chooser, batch, batch.next_obs)
+        state = (deciding, shown, batch.next_mask, batch.reward_factor)
+        value = batch.each(functools.partial(_backup, operator))(keys, batch.next_action, *state)
+        if chooser is not None or tree_backup:
+            policy = jax.lax.stop_gradient(batch.each(functools.partial(_policy, operator))(*state))
+        if chooser is not None:
+            value += jnp.sum(policy * (values - deciding), -1)
+        if tree_backup and batch.reward.ndim > 1:
+            action = jnp.roll(batch.action, -1, 0)
+            trace_decay, baseline = trace_decay * pick(policy, action), pick(values, action)
     if batch.reward.ndim == 1:
         return batch.reward + batch.discount * value
-    baseline = None
-    if tree_backup:
-        action = jnp.roll(batch.action, -1, 0)
-        policy = jax.lax.stop_gradient(batch.each(probabilities)(values, shown, batch.next_mask))
-        trace_decay, baseline = trace_decay * pick(policy, action), pick(values, action)
     return lambda_returns(
         batch.reward, batch.discount, value, batch.truncated, trace_decay, baseline
     )
 
 
+def _backup(
+    operator: Operator,
+    key: PRNGKeyArray,
+    action: Int[Array, ""] | None,
+    values: Float[Array, " actions"],
+    obs: PyTree,
+    mask: Bool[Array, " actions"] | None,
+    factor: Scalar | None,
+) -> Scalar:
+    """V at one state. The operator works in the environment's units, on the allowed actions."""
+    scale = 1 if factor is None else factor
+    operator, values = masked(operator, values / scale, obs, mask)
+    return scale * operator.backup(key, values, obs, action)
+
+
+def _policy(
+    operator: Operator,
+    values: Float[Array, " actions"],
+    obs: PyTree,
+    mask: Bool[Array, " actions"] | None,
+    factor: Scalar | None,
+) -> Float[Array, " actions"]:
+    operator, values = masked(operator, values if factor is None else values / factor, obs, mask)
+    return operator.probabilities(values, obs)
+
+
 def _next_action(
-    operator: Operator, keys: jax.Array, shown: PyTree, batch: Transition, tree_backup: bool
-) -> jax.Array:
+    operator: Operator, keys: PRNGKeyArray, shown: PyTree, batch: Transition, tree_backup: bool
+) -> Float[Array, "..."]:
     """A continuous action of the operator's policy at each s'."""
     if tree_backup:
         raise TypeError("batch.action holds floats, and tree_backup needs discrete actions")
-    operator = operator.inner if isinstance(operator, Rescaled) else operator
     if not isinstance(operator, Evaluation):
         raise TypeError(
             f"batch.action holds floats, and operator {type(operator).__name__} needs discrete "
@@ -88,8 +124,8 @@ def _next_action(
         )
     if batch.next_action is not None:
         return batch.next_action
-    if not hasattr(operator.policy, "sample"):
+    if not isinstance(policy := unwrap(operator.policy), Policy):
         raise TypeError(
             "with continuous actions, give batch.next_action or a policy with sample(key, obs)"
         )
-    return batch.each(operator.policy.sample)(keys, shown)
+    return batch.each(policy.sample)(keys, shown)

@@ -1,13 +1,17 @@
 """How pdrl's functions are compiled."""
 
 import functools
-from typing import Any, cast
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
-from pdrl.core.arguments import F, guarded
+from pdrl.core.module import PyTree
 from pdrl.core.versions import Versioned, under
+
+F = TypeVar("F", bound=Callable[..., PyTree])
 
 
 def compiled(function: F) -> F:
@@ -19,22 +23,22 @@ def compiled(function: F) -> F:
     jitted = jax.jit(function, inline=True)
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: PyTree, **kwargs: PyTree) -> PyTree:
         chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
         version = args[0].version if args and isinstance(args[0], Versioned) else None
         with jax.default_matmul_precision(chosen or "highest"), under(version):
             return jitted(*args, **kwargs)
 
-    return cast(F, guarded(call))
+    return cast(F, call)
 
 
-def stored(x: jax.Array) -> jax.Array:
+def stored(x: Array) -> Array:
     """`x`, computed once into memory, where XLA on a CPU would compute it anew at every use.
 
     It fuses across a plain barrier, but not across a branch that it cannot predict.
     """
 
-    def fenced(x: jax.Array) -> jax.Array:
+    def fenced(x: Array) -> Array:
         return jax.lax.cond(jax.lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, x)
 
     return jax.lax.platform_dependent(x, cpu=fenced, default=lambda x: x)

@@ -4,9 +4,12 @@ from typing import Any
 
 import equinox as eqx
 import jax
+from jaxtyping import Array, Float
 
 PyTree = Any
-Metrics = dict[str, jax.Array]
+Network = PyTree  # A callable pytree: one of pdrl's modules, a user's, or a plain function.
+Scalar = Float[Array, ""]
+Metrics = dict[str, Scalar]
 
 
 class Module(eqx.Module):
@@ -24,16 +27,21 @@ class Wrapped(Module):
     """A module or function with its arrays as leaves and everything else static."""
 
     arrays: PyTree
-    others: tuple[Any, ...] = eqx.field(static=True)
-    structure: Any = eqx.field(static=True)
+    others: tuple[object, ...] = eqx.field(static=True)
+    structure: jax.tree_util.PyTreeDef = eqx.field(static=True)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree:
         return unwrap(self)(*args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> PyTree:
         if name.startswith("_") or name in ("arrays", "others", "structure"):
             raise AttributeError(name)
         return getattr(unwrap(self), name)
+
+
+def inherits(module: object, base: type, *methods: str) -> bool:
+    """Whether a module has these methods as `base` wrote them, with none overridden."""
+    return all(getattr(type(module), name) is getattr(base, name) for name in methods)
 
 
 def wrap(tree: PyTree) -> PyTree:

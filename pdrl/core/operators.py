@@ -1,17 +1,33 @@
 """Bellman operators. They differ only in how a state's action values make its value, V."""
 
 import abc
+from typing import Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from pdrl.core.calls import call_checked
-from pdrl.core.module import PyTree
+from pdrl.core.calls import call, call_checked
+from pdrl.core.module import Network, PyTree, Scalar
 from pdrl.core.settings import Configured, Real, flag, function, real
+from pdrl.core.shapes import check_shape
 
 # Stands for the value of an action that is not allowed. Minus infinity would give NaN when it is
 # multiplied by a probability of 0.
 FORBIDDEN = -1e25
+SAMPLED = "draw the next action rather than average over it"
+
+PerAction = Float[Array, " actions"]
+Action = Int[Array, ""]
+Mask = Bool[Array, " actions"]
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """What `Evaluation` needs of a policy over continuous actions."""
+
+    def sample(self, key: PRNGKeyArray, obs: PyTree) -> Array:
+        """A random action."""
 
 
 class Operator(Configured):
@@ -21,20 +37,20 @@ class Operator(Configured):
     """
 
     @abc.abstractmethod
-    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+    def value(self, values: PerAction, obs: PyTree) -> Scalar:
         """V(s), a scalar."""
 
-    def probabilities(self, values: jax.Array, obs: PyTree) -> jax.Array:
+    def probabilities(self, values: PerAction, obs: PyTree) -> PerAction:
         """The policy that the operator learns about. It is the gradient of V in the values."""
         return jax.grad(self.value)(values, obs)
 
-    def act(self, key: jax.Array, values: jax.Array, obs: PyTree) -> jax.Array:
+    def act(self, key: PRNGKeyArray, values: PerAction, obs: PyTree) -> Action:
         """An action from that policy."""
         return draw(key, self.probabilities(values, obs))
 
     def backup(
-        self, key: jax.Array, values: jax.Array, obs: PyTree, action: jax.Array | None
-    ) -> jax.Array:
+        self, key: PRNGKeyArray, values: PerAction, obs: PyTree, action: Action | None
+    ) -> Scalar:
         """What a learner bootstraps from: V(s), or an estimate with its mean and mean gradient."""
         return self.value(values, obs)
 
@@ -42,11 +58,11 @@ class Operator(Configured):
 class Optimality(Operator):
     """V(s) = max Q(s, a): Q-learning. Its expected and sampled forms are the same."""
 
-    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+    def value(self, values: PerAction, obs: PyTree) -> Scalar:
         # jnp.max would share the gradient among ties; the paper follows one maximiser.
         return pick(values, jnp.argmax(values))
 
-    def act(self, key: jax.Array, values: jax.Array, obs: PyTree) -> jax.Array:
+    def act(self, key: PRNGKeyArray, values: PerAction, obs: PyTree) -> Action:
         return jnp.argmax(values).astype(jnp.int32)
 
 
@@ -54,23 +70,26 @@ class Evaluation(Operator):
     """V(s) = sum of pi(a|s) Q(s, a): policy evaluation.
 
     Attributes:
-        policy: Maps one observation to action probabilities. For continuous actions it needs a
-            method `sample(key, obs)` instead, unless batches bring their `next_action`.
+        policy: Maps one observation to action probabilities; None is uniform. For continuous
+            actions it needs a method `sample(key, obs)` instead, unless batches bring their
+            `next_action`.
         sampled: Use Q(s, a) at one action drawn from the policy, as the paper prints it.
     """
 
-    policy: PyTree = function()
-    sampled: bool = flag(False)
+    policy: Network | None = function(None, "the policy to evaluate; None is uniform")
+    sampled: bool = flag(False, SAMPLED)
 
-    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+    def value(self, values: PerAction, obs: PyTree) -> Scalar:
         return jnp.sum(self.probabilities(values, obs) * values)
 
-    def probabilities(self, values: jax.Array, obs: PyTree) -> jax.Array:
+    def probabilities(self, values: PerAction, obs: PyTree) -> PerAction:
+        if self.policy is None:
+            return jnp.full_like(values, 1 / len(values))
         return call_checked("policy", self.policy, values.shape, obs)
 
     def backup(
-        self, key: jax.Array, values: jax.Array, obs: PyTree, action: jax.Array | None
-    ) -> jax.Array:
+        self, key: PRNGKeyArray, values: PerAction, obs: PyTree, action: Action | None
+    ) -> Scalar:
         if not self.sampled:
             return self.value(values, obs)
         return pick(values, self.act(key, values, obs) if action is None else action)
@@ -85,15 +104,15 @@ class Soft(Operator):
             prints it. The value is still the exact V.
     """
 
-    temperature: Real = real(positive=True)
-    sampled: bool = flag(False)
+    temperature: Real = real(doc="entropy weight, in reward units", positive=True)
+    sampled: bool = flag(False, SAMPLED)
 
-    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
+    def value(self, values: PerAction, obs: PyTree) -> Scalar:
         return self.temperature * jax.nn.logsumexp(values / self.temperature)
 
     def backup(
-        self, key: jax.Array, values: jax.Array, obs: PyTree, action: jax.Array | None
-    ) -> jax.Array:
+        self, key: PRNGKeyArray, values: PerAction, obs: PyTree, action: Action | None
+    ) -> Scalar:
         value = self.value(values, obs)
         if not self.sampled:
             return value
@@ -101,22 +120,9 @@ class Soft(Operator):
         return drawn + jax.lax.stop_gradient(value - drawn)
 
 
-class Rescaled(Operator):
-    """`inner` for values that are `scale` times the ones it was written for."""
-
-    inner: Operator
-    scale: Real
-
-    def value(self, values: jax.Array, obs: PyTree) -> jax.Array:
-        return self.scale * self.inner.value(values / self.scale, obs)
-
-    def backup(
-        self, key: jax.Array, values: jax.Array, obs: PyTree, action: jax.Array | None
-    ) -> jax.Array:
-        return self.scale * self.inner.backup(key, values / self.scale, obs, action)
-
-
-def pick(values: jax.Array, action: jax.Array) -> jax.Array:
+def pick(
+    values: Float[Array, "*batch actions"], action: Int[Array, " *batch"]
+) -> Float[Array, " *batch"]:
     """`values[..., action]`, or NaN for an action out of range.
 
     A mask fuses with its neighbours, where the gradient of an index would be a slow scatter.
@@ -127,8 +133,8 @@ def pick(values: jax.Array, action: jax.Array) -> jax.Array:
 
 
 def masked(
-    operator: Operator, values: jax.Array, obs: PyTree, mask: jax.Array | None
-) -> tuple[Operator, jax.Array]:
+    operator: Operator, values: PerAction, obs: PyTree, mask: Mask | None
+) -> tuple[Operator, PerAction]:
     """The operator and the values to use at a state where only the actions in `mask` are allowed.
 
     A policy that is evaluated is restricted to those actions. Any other operator is shown a very
@@ -136,23 +142,28 @@ def masked(
     """
     if mask is None:
         return operator, values
-    if isinstance(operator, Rescaled):
-        inner, values = masked(operator.inner, values, obs, mask)
-        return Rescaled(inner, operator.scale), values
+    check_shape("the mask of actions", mask, values.shape)
+    mask = allowed(mask)
     if not isinstance(operator, Evaluation):
         return operator, jnp.where(mask, values, FORBIDDEN)
     probabilities = restricted(operator.probabilities(values, obs), mask)
     return Evaluation(lambda _: probabilities, operator.sampled), jnp.where(mask, values, 0)
 
 
-def restricted(probabilities: jax.Array, mask: jax.Array) -> jax.Array:
+def allowed(mask: Array) -> Bool[Array, "*batch actions"]:
+    """A mask as flags. One that allows nothing, as at an episode's end, allows everything."""
+    mask = mask.astype(bool)
+    return mask | ~mask.any(-1, keepdims=True)
+
+
+def restricted(probabilities: PerAction, mask: Mask) -> PerAction:
     """A distribution given that the action is allowed. It is uniform if none has weight."""
     kept = jnp.where(mask, probabilities, 0)
     kept = jnp.where(kept.sum() > 0, kept, mask)
     return kept / kept.sum()
 
 
-def draw(key: jax.Array, probabilities: jax.Array) -> jax.Array:
+def draw(key: PRNGKeyArray, probabilities: PerAction) -> Action:
     """An index drawn with these probabilities, from a single random number."""
     cumulative = jnp.cumsum(probabilities)
     threshold = (1 - jax.random.uniform(key)) * cumulative[-1]
@@ -161,7 +172,7 @@ def draw(key: jax.Array, probabilities: jax.Array) -> jax.Array:
 
 def check_probabilities(name: str, policy: PyTree, obs: PyTree, num_actions: int) -> None:
     """Refuse a policy whose output at `obs` is not a distribution over the actions."""
-    output = jnp.asarray(policy(obs))
+    output = call(policy, obs)
     if output.shape == (num_actions,) and isinstance(output, jax.core.Tracer):
         return
     if output.shape != (num_actions,) or not (output.min() >= 0 and abs(output.sum() - 1) < 1e-3):

@@ -3,17 +3,17 @@
 import jax
 import jax.numpy as jnp
 
-from pdrl.core.module import PyTree
+from pdrl.core.module import PyTree, Scalar
 from pdrl.core.settings import Real
 from pdrl.core.trees import joined
 
 
-def squared_norm(tree: PyTree) -> jax.Array:
+def squared_norm(tree: PyTree) -> Scalar:
     """The sum of the squares of all entries."""
     return jnp.sum(jnp.square(joined(tree)))
 
 
-def norm(tree: PyTree) -> jax.Array:
+def norm(tree: PyTree) -> Scalar:
     """The length of all entries as one vector."""
     return jnp.sqrt(squared_norm(tree))
 

@@ -2,18 +2,21 @@
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
 from pdrl.core.settings import Real
 
+Series = Float[Array, "time ..."]
+
 
 def lambda_returns(
-    reward: jax.Array,
-    discount: jax.Array,
-    next_value: jax.Array,
-    truncated: jax.Array | None,
+    reward: Series,
+    discount: Series,
+    next_value: Series,
+    truncated: Bool[Array, "time ..."] | None,
     trace_decay: Real,
-    baseline: jax.Array | None = None,
-) -> jax.Array:
+    baseline: Series | None = None,
+) -> Series:
     """G[t] = r[t] + discount[t] * (V(s'[t]) + lambda[t] * (G[t + 1] - baseline[t])).
 
     Time is the first axis of every array. The baseline is V(s'[t]) unless it is given. At a
@@ -24,7 +27,7 @@ def lambda_returns(
     cut = last if truncated is None else last | truncated.astype(bool)
     carried = jnp.where(cut, 0, discount * trace_decay)
 
-    def back(later: jax.Array, step: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+    def back(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
         one_step, carried, baseline = step
         now = one_step + carried * (later - baseline)
         return now, now

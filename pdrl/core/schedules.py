@@ -1,18 +1,22 @@
 """Step-size schedules. Each maps the count of updates so far to a factor on the base rate."""
 
-import jax
+from collections.abc import Callable
+
 import jax.numpy as jnp
+from jaxtyping import Array, Int
 
 from pdrl.core.settings import Configured, Real, real
+
+Schedule = Callable[[Int[Array, ""]], Real]
 
 
 class LinearDecay(Configured):
     """Falls from 1 to `floor` over `steps` updates, and stays there."""
 
     steps: Real = real(positive=True)
-    floor: Real = real(0.01, high=1.0)
+    floor: Real = real(0.01, "the share of the step size left at the end", high=1.0)
 
-    def __call__(self, count: jax.Array) -> jax.Array:
+    def __call__(self, count: Int[Array, ""]) -> Real:
         return self.floor + (1 - self.floor) * jnp.maximum(1 - count / self.steps, 0)
 
 
@@ -23,8 +27,8 @@ class PolynomialDecay(Configured):
     scales that the convergence theorem needs.
     """
 
-    power: Real = real()
-    offset: Real = real(1.0, positive=True)
+    power: Real = real(doc="of a polynomial schedule's decay")
+    offset: Real = real(1.0, "updates before polynomial decay sets in", positive=True)
 
-    def __call__(self, count: jax.Array) -> jax.Array:
+    def __call__(self, count: Int[Array, ""]) -> Real:
         return (1 + count / self.offset) ** -self.power

@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-import inspect
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,11 +11,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from pdrl.core.arguments import is_key
 from pdrl.core.module import Module, wrap
 
-Real = Any  # A Python number going in; a scalar array, possibly traced, once checked.
+Real = float | Array  # A Python number going in; a scalar array, possibly traced, once checked.
 Check = Callable[[str, Any], Any]
 REQUIRED: Any = dataclasses.MISSING
 FEW_CHOICES = 12
@@ -25,28 +26,18 @@ class Configured(Module):
     """A module whose `setting` fields are checked and converted when it is built."""
 
     def __post_init__(self) -> None:
-        for field in setting_fields(self).values():
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                setattr(self, field.name, field.metadata["check"](field.name, value))
+        for name, field in setting_fields(self).items():
+            setattr(self, name, checked(field, name, getattr(self, name)))
+
+
+def checked(field: dataclasses.Field, name: str, value: Any) -> Any:
+    """A value for a setting, vetted and converted. Messages call it `name`."""
+    return None if value is None and field.default is None else field.metadata["check"](name, value)
 
 
 def setting_fields(module: Any) -> dict[str, dataclasses.Field]:
     """The settings of a `Configured` class or instance, by name."""
     return {f.name: f for f in dataclasses.fields(module) if "check" in f.metadata}
-
-
-def options_beside(tree: Any, value: str) -> list[str]:
-    """The other options of each `choice` that holds `value`, in a module or any of its parts."""
-    found = []
-    if isinstance(tree, Configured):
-        for name, field in setting_fields(tree).items():
-            if field.metadata["options"] and getattr(tree, name) == value:
-                found += [option for option in field.metadata["options"] if option != value]
-    for child in jax.tree.leaves(tree, lambda x: x is not tree and isinstance(x, Configured)):
-        if isinstance(child, Configured):
-            found += options_beside(child, value)
-    return found
 
 
 def setting(
@@ -107,7 +98,7 @@ def flag(default: bool, doc: str = "") -> Any:
     return setting(check, default, doc)
 
 
-def choice(options: Iterable[str], default: str, doc: str = "") -> Any:
+def choice(options: Iterable[str], default: str | None, doc: str = "") -> Any:
     """One of a few names."""
 
     def check(name: str, value: Any) -> str:
@@ -120,7 +111,17 @@ def choice(options: Iterable[str], default: str, doc: str = "") -> Any:
     return setting(check, default, doc, options=options)
 
 
-def sizes(default: tuple[int, ...], doc: str = "") -> Any:
+def name_or(other: Any, options: tuple[str, ...], doc: str) -> Any:
+    """One of a few names, or else what the field `other` takes."""
+    named = choice(options, options[0])
+
+    def check(name: str, value: Any) -> Any:
+        return (named if isinstance(value, str) else other).metadata["check"](name, value)
+
+    return setting(check, options[0], doc, static=False, options=options)
+
+
+def sizes(default: tuple[int, ...] | None, doc: str = "") -> Any:
     """A static tuple of widths. A list or a single width will do."""
 
     def check(name: str, value: Any) -> tuple[int, ...]:
@@ -147,7 +148,7 @@ def factory(doc: str = "") -> Any:
     """An optional function from a key to a network."""
 
     def check(name: str, value: Any) -> Any:
-        if not callable(value) or isinstance(value, eqx.Module) or not _takes_one(value):
+        if not callable(value) or isinstance(value, eqx.Module) or not _takes_a_key(value):
             raise TypeError(
                 f"{name} must be a function from a key to a network, so that each run draws its "
                 f"own weights, as in {name}=lambda key: MyNetwork(key); got {type(value).__name__}"
@@ -221,9 +222,30 @@ def _one_number(name: str, value: Any) -> Any:
     return number
 
 
-def _takes_one(function: Callable[..., Any]) -> bool:
+def fits(function: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
+    """Whether a user's function takes these arguments. It is called, but only on their shapes."""
     try:
-        inspect.signature(function).bind(None)
-    except TypeError:
+        eqx.filter_eval_shape(lambda: _called(function, args, kwargs))
+    except _Mismatch:
         return False
     return True
+
+
+class _Mismatch(Exception):
+    pass
+
+
+def _called(function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    try:
+        function(*args, **kwargs)
+    except TypeError as error:
+        # The traceback goes no deeper than this frame only if the arguments did not bind.
+        if error.__traceback__ and error.__traceback__.tb_next is None:
+            raise _Mismatch from error
+    except Exception:  # It took the arguments. Its own error comes again when it is used.
+        pass
+
+
+@functools.lru_cache(maxsize=256)
+def _takes_a_key(function: Callable[..., Any]) -> bool:
+    return fits(function, jax.random.key(0))

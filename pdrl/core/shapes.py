@@ -1,6 +1,6 @@
 """Shape checks that run while tracing and name the part at fault."""
 
-from typing import Any
+from types import EllipsisType
 
 import chex
 import jax
@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from pdrl.core.module import PyTree
 
 
-def check_shape(part: str, array: Any, shape: tuple[int | None, ...], advice: str = "") -> None:
+def check_shape(
+    part: str, array: PyTree, shape: tuple[int | EllipsisType | None, ...], advice: str = ""
+) -> None:
     """Fail unless `array` has this shape. None stands for any size."""
     try:
         chex.assert_shape(array, shape)

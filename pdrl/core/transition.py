@@ -1,12 +1,13 @@
 """The batch that every learner takes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Num
 
-from pdrl.core.module import PyTree
+from pdrl.core.module import PyTree, Scalar
 from pdrl.core.shapes import check_like, check_shape
 
 AXES = (
@@ -28,29 +29,45 @@ class Transition(NamedTuple):
             uses it in place of its own draw.
         truncated: Whether the episode was cut here. Returns along a time axis stop at a cut.
         raw_next_obs: What a target policy is shown, if `next_obs` was normalised for the networks.
-        next_mask: A flag for each discrete action: whether it is allowed at `next_obs`.
+        weight: A factor on each transition's share of the update, such as an importance ratio.
+        mask: For each discrete action, whether it is allowed at `obs`.
+        next_mask: The same at `next_obs`.
+        reward_factor: What `reward` was multiplied by for the networks. Operators and oracles are
+            shown values divided by it, so they work in the environment's units.
     """
 
     obs: PyTree
-    action: jax.Array
-    reward: jax.Array
-    discount: jax.Array
+    action: Num[Array, "..."]
+    reward: Float[Array, " *batch"]
+    discount: Float[Array, " *batch"]
     next_obs: PyTree
-    next_action: jax.Array | None = None
-    truncated: jax.Array | None = None
+    next_action: Num[Array, "..."] | None = None
+    truncated: Bool[Array, " *batch"] | None = None
     raw_next_obs: PyTree = None
-    next_mask: jax.Array | None = None
+    weight: Float[Array, " *batch"] | None = None
+    mask: Bool[Array, "*batch actions"] | None = None
+    next_mask: Bool[Array, "*batch actions"] | None = None
+    reward_factor: Float[Array, " *batch"] | None = None
 
     @property
     def continuous(self) -> bool:
         """Whether actions are real-valued, so that networks are called as `q(obs, action)`."""
         return bool(jnp.issubdtype(self.action.dtype, jnp.floating))
 
-    def each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    @property
+    def inputs(self) -> tuple[PyTree, ...]:
+        """What a value network is called with."""
+        return (self.obs, self.action) if self.continuous else (self.obs,)
+
+    def each(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """`function` of one transition's parts, mapped over this batch's leading axes."""
         for _ in self.reward.shape:
             function = jax.vmap(function)
         return function
+
+    def mean(self, terms: Float[Array, " *batch"]) -> Scalar:
+        """The mean of one term for each transition, each times its weight."""
+        return jnp.mean(terms if self.weight is None else self.weight * terms)
 
 
 def checked(batch: Transition) -> Transition:
@@ -63,9 +80,10 @@ def checked(batch: Transition) -> Transition:
     leading = min((x.shape for x in scalars if x.ndim), key=len, default=(None,))[:2]
     if 0 in leading:
         raise ValueError("batch is empty")
-    for name in ("reward", "discount", "truncated"):
+    shapes = dict.fromkeys(("reward", "discount", "truncated", "weight", "reward_factor"), leading)
+    for name, shape in (shapes | dict.fromkeys(("mask", "next_mask"), (*leading, None))).items():
         if getattr(batch, name) is not None:
-            check_shape(f"batch.{name}", getattr(batch, name), leading, AXES)
+            check_shape(f"batch.{name}", getattr(batch, name), shape, AXES)
     if batch.discount.dtype == bool:
         raise TypeError("batch.discount holds booleans; give gamma * (1 - terminated)")
     action_shape = batch.action.shape[len(leading) :] if batch.continuous else ()

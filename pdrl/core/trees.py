@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Num
 
 from pdrl.core.module import PyTree
 
@@ -12,16 +13,16 @@ def strongly_typed(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.lax.convert_element_type(x, jnp.asarray(x).dtype), tree)
 
 
-def select(condition: jax.Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+def select(condition: Bool[Array, ""], if_true: PyTree, if_false: PyTree) -> PyTree:
     """One of two like pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def all_finite(tree: PyTree) -> jax.Array:
+def all_finite(tree: PyTree) -> Bool[Array, ""]:
     """Whether `tree` is free of NaNs and infinities."""
     return jnp.isfinite(joined(eqx.filter(tree, eqx.is_inexact_array))).all()
 
 
-def joined(tree: PyTree) -> jax.Array:
+def joined(tree: PyTree) -> Num[Array, " entries"]:
     """All entries as one vector, so that a reduction over them is one kernel and not one a leaf."""
     return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, jax.tree.leaves(tree))])

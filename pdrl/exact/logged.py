@@ -12,11 +12,11 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
 from pdrl.core import linalg
-from pdrl.core.module import PyTree
-from pdrl.core.operators import Operator, masked, pick
-from pdrl.core.settings import Real
+from pdrl.core.module import PyTree, Scalar
+from pdrl.core.operators import Operator, PerAction, masked, pick
 from pdrl.core.transition import Transition
 from pdrl.envs.observations import Observations
 from pdrl.networks.encoding import Flatten, FourierFeatures
@@ -28,14 +28,16 @@ PIECE_ROWS = 2**11
 MAX_COSINES = 32
 RIDGE = 1e-5
 
+Features = Callable[[PyTree], Float[Array, " size"]]
+
 
 def estimated_value_error(
-    rows: Callable[[jax.Array], Transition],
+    rows: Callable[[Int[Array, " rows"]], Transition],
     size: int,
-    q: Callable[[PyTree], jax.Array],
+    q: Callable[[PyTree], PerAction],
     operator: Operator,
-    features: Callable[[PyTree], jax.Array],
-) -> Real:
+    features: Features,
+) -> Scalar:
     """The root mean square, over a log, of Q less the fixed point of the log's Bellman equation.
 
     With a feature for each state and policy evaluation it is exact. Otherwise it is the part of
@@ -49,7 +51,7 @@ def estimated_value_error(
         features: Maps one observation to a vector. Each action has weights of its own on it.
     """
 
-    def terms(row: Transition) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def terms(row: Transition) -> tuple[Array, Array, Array]:
         values = q(row.obs)
         allowed, next_values = masked(operator, q(row.next_obs), row.next_obs, row.next_mask)
         target = row.reward + row.discount * allowed.value(next_values, row.next_obs)
@@ -58,7 +60,7 @@ def estimated_value_error(
         there = jnp.outer(policy, features(row.next_obs)).ravel()
         return here, here - there, pick(values, row.action) - target
 
-    def sums(index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def sums(index: Array) -> tuple[Array, Array, Array]:
         here, change, td_error = jax.vmap(terms)(rows(index % size))
         counted = here.T * (index < size)
         return counted @ here, counted @ change, counted @ td_error
@@ -72,7 +74,7 @@ def estimated_value_error(
     return jnp.sqrt(jnp.maximum(correction @ gram @ correction, 0))
 
 
-def fixed_features(observations: Observations, actions: int) -> Callable[[PyTree], jax.Array]:
+def fixed_features(observations: Observations, actions: int) -> Features:
     """A feature for each state if there are few, or else cosines of a standardised observation."""
     flatten = Flatten(observations.categories, observations.starts)
     room = max(MAX_FEATURES // actions, 1)

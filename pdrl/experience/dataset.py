@@ -1,18 +1,20 @@
 """Logged transitions, which can stand where an environment does."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
 
-from pdrl.core.module import Module, PyTree
+from pdrl.core.calls import call
+from pdrl.core.module import Module, Network, PyTree
 from pdrl.core.operators import check_probabilities
 from pdrl.core.settings import as_count
 from pdrl.envs.observations import Observations
-from pdrl.experience.replay import Replay
-from pdrl.experience.segments import Segment
+from pdrl.experience.replay import Segment
+from pdrl.experience.ring import Ring
 
 MAX_INFERRED = 100_000  # More states or actions than this is likelier a mistake than meant.
 
@@ -33,24 +35,21 @@ class Dataset(Module):
         num_states: For observations that name states. The default is the largest plus 1.
     """
 
-    rows: Replay
-    covered: jax.Array  # which actions have rows: in each state if states are named, else anywhere
+    rows: Ring
+    covered: Bool[Array, "*states actions"]  # which have rows, in each state if states are named
     observations: Observations = eqx.field(static=True)
     num_actions: int = eqx.field(static=True)
     has_gaps: bool = eqx.field(static=True)  # whether any entry of `covered` is False
 
-    name: ClassVar[None] = None
     label: ClassVar[str] = "logged data"
-    interactive: ClassVar[bool] = False
-    parameters: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self,
         observations: PyTree,
-        actions: Any,
-        rewards: Any,
+        actions: PyTree,
+        rewards: PyTree,
         next_observations: PyTree,
-        terminations: Any,
+        terminations: PyTree,
         *,
         num_actions: int | None = None,
         num_states: int | None = None,
@@ -76,7 +75,7 @@ class Dataset(Module):
         horizon = 1 - ended.astype(np.int32)
         fields = (obs, action, reward[:, None].astype(float), horizon, next_obs)
         rows = Segment(*jax.tree.map(jnp.asarray, fields))
-        self.rows = Replay.holding(rows)
+        self.rows = Ring.holding(rows)
         covered = _covered(obs, action, num_states, self.num_actions)
         self.covered, self.has_gaps = jnp.asarray(covered), not covered.all()
         first = jax.tree.map(lambda x: x[0], rows.obs)
@@ -87,18 +86,7 @@ class Dataset(Module):
         """The number of transitions."""
         return self.rows.width
 
-    def count_actions(self, bins: int) -> int:
-        """The number of actions."""
-        return self.num_actions
-
-    def check_bins(self, bins: int) -> None:
-        """Logged actions are discrete already."""
-
-    def logged_actions(self, obs: PyTree) -> jax.Array:
-        """Which actions the log can tell the values of, at one observation."""
-        return self.covered if self.covered.ndim == 1 else self.covered[jnp.reshape(obs, ())]
-
-    def check_policy(self, name: str, policy: Any, num_actions: int) -> None:
+    def check_policy(self, name: str, policy: Network, num_actions: int) -> None:
         """Refuse a policy that does not give probabilities, or takes an action with no rows."""
         with jax.ensure_compile_time_eval():
             obs = jax.tree.map(lambda x: x[0], self.rows.items(slice(1)).obs)
@@ -107,7 +95,7 @@ class Dataset(Module):
             if isinstance(missing, jax.core.Tracer) or not missing.any():
                 return
             rows = self.rows.items()
-            taken = jax.vmap(lambda obs: jnp.asarray(policy(obs)))(rows.next_obs) > 0
+            taken = jax.vmap(lambda obs: call(policy, obs))(rows.next_obs) > 0
             wrong = taken & missing & (rows.horizon > 0)[:, None]
         if not isinstance(wrong, jax.core.Tracer) and np.any(wrong):
             row, action = np.argwhere(wrong)[0]
@@ -116,16 +104,12 @@ class Dataset(Module):
                 "that action, so its value cannot be learned"
             )
 
-    def env_action(self, index: jax.Array, bins: int) -> jax.Array:
-        """Actions are their own indices."""
-        return index
-
 
 class _States(eqx.Module):
     n: int
 
 
-def _numbers(name: str, given: Any, size: int | None = None) -> np.ndarray:
+def _numbers(name: str, given: PyTree, size: int | None = None) -> np.ndarray:
     """`given` as an array of finite numbers with `size` rows."""
     _refuse_masked(name, given)
     try:
@@ -152,7 +136,7 @@ def _numbers(name: str, given: Any, size: int | None = None) -> np.ndarray:
     return array
 
 
-def _refuse_masked(name: str, given: Any) -> None:
+def _refuse_masked(name: str, given: PyTree) -> None:
     """Converting a masked array, or a list of them, would use the values that its mask hides."""
     if isinstance(given, list | tuple):
         rows = [row for row, x in enumerate(given) if np.ma.is_masked(x)]
@@ -186,7 +170,7 @@ def _leaves(name: str, given: PyTree, size: int) -> PyTree:
     return _numbers(name, given, size)
 
 
-def _column(name: str, array: Any) -> np.ndarray:
+def _column(name: str, array: PyTree) -> np.ndarray:
     if isinstance(array, dict) or array.size != len(array):
         shape = jax.tree.map(np.shape, array)
         raise ValueError(f"{name} must have one number a row; got shape {shape}")

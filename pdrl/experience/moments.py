@@ -1,7 +1,7 @@
 """The running centre and size of each entry of an observation, which outliers do not disturb."""
 
-import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Num
 
 from pdrl.core.module import Module
 
@@ -10,6 +10,8 @@ from pdrl.core.module import Module
 OUTLIER_DISTANCE = 50.0
 # A relative difference smaller than this is the rounding error of a constant.
 ROUNDING = 1e-6
+
+PerEntry = Float[Array, " *shape"]
 
 
 class Moments(Module):
@@ -28,12 +30,12 @@ class Moments(Module):
         distances: The number of those distances.
     """
 
-    mean: jax.Array
-    variance: jax.Array
-    count: jax.Array
-    anchor: jax.Array
-    log_distance: jax.Array
-    distances: jax.Array
+    mean: PerEntry
+    variance: PerEntry
+    count: PerEntry
+    anchor: PerEntry
+    log_distance: PerEntry
+    distances: PerEntry
 
     @classmethod
     def start(cls, shape: tuple[int, ...]) -> "Moments":
@@ -41,7 +43,7 @@ class Moments(Module):
         return cls(*(jnp.zeros(shape) for _ in range(6)))
 
     @property
-    def scale(self) -> jax.Array:
+    def scale(self) -> PerEntry:
         """The standard deviation or the typical distance, whichever is larger.
 
         The typical distance is the larger for an entry that seldom changes, which dividing by its
@@ -51,7 +53,7 @@ class Moments(Module):
         scale = jnp.maximum(jnp.sqrt(self.variance), typical)
         return jnp.where(scale > ROUNDING * jnp.abs(self.mean), scale, 1)
 
-    def update(self, batch: jax.Array) -> "Moments":
+    def update(self, batch: Num[Array, "..."]) -> "Moments":
         """Take in a batch with any leading axes."""
         rows = batch.astype(self.mean.dtype).reshape(-1, *self.mean.shape)
         anchor = self._nearest_to_mean(rows)
@@ -76,7 +78,7 @@ class Moments(Module):
         variance = jnp.nan_to_num(weight * old_count * old_variance + weight * spread)
         return Moments(mean, jnp.maximum(variance, 0), count, anchor, log_distance, distances)
 
-    def _nearest_to_mean(self, rows: jax.Array) -> jax.Array:
+    def _nearest_to_mean(self, rows: Float[Array, "rows *shape"]) -> PerEntry:
         """For each entry, whichever of the anchor and these rows is nearest to the mean."""
         started = self.count > 0
         mean = jnp.where(started, self.mean, jnp.sum(rows / len(rows), 0))

@@ -1,85 +1,115 @@
-"""A replay buffer that XLA updates in place.
+"""A replay buffer of one-step or multi-step transitions."""
 
-All fields of an item lie side by side in one array of 32-bit words, bit for bit. A write is then
-one slice update and a draw one gather, which is several times faster than an array per field.
-"""
+from typing import NamedTuple
 
-import math
-from typing import Any
-
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Num, PRNGKeyArray
 
-from pdrl.core.compiling import stored
 from pdrl.core.module import Module, PyTree
+from pdrl.core.settings import Configured, Real, count
+from pdrl.core.transition import Transition
+from pdrl.experience.collector import Collector, Step
+from pdrl.experience.ring import Count, Index, Ring
 
 
-class Replay(Module):
-    """A ring of items. The caller counts the writes, so that vmapped runs can share the count."""
+class Segment(NamedTuple):
+    """What is stored: a batch of runs of up to n steps, each within one episode.
 
-    words: jax.Array
-    structure: Any = eqx.field(static=True)
-    fields: tuple[jax.ShapeDtypeStruct, ...] = eqx.field(static=True)
-    width: int = eqx.field(static=True)
+    Rewards are kept apart and undiscounted, so that a stored segment holds for any gamma.
+    """
 
-    @classmethod
-    def empty(cls, items: PyTree, capacity: int) -> "Replay":
-        """Room for `capacity` items, rounded up to whole writes of a batch shaped like `items`."""
-        leaves, structure = jax.tree.flatten(items)
-        width = leaves[0].shape[0]
-        fields = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
-        shape = (math.ceil(capacity / width) * width, sum(map(_word_count, fields)))
-        return cls(jnp.zeros(shape, jnp.uint32), structure, fields, width)
+    obs: PyTree
+    action: Num[Array, "batch ..."]
+    rewards: Float[Array, "batch n"]  # zero past the episode's end
+    horizon: Int[Array, " batch"]  # steps from obs to next_obs, or 0 if the episode terminated
+    next_obs: PyTree
 
-    @classmethod
-    def holding(cls, items: PyTree) -> "Replay":
-        """A ring that one write of `items` has filled."""
-        return cls.empty(items, len(jax.tree.leaves(items)[0])).write(0, items)
-
-    def write(self, written: jax.Array | int, items: PyTree) -> "Replay":
-        """Store a batch after `written` earlier ones, over the oldest if there is no room."""
-        rows = jnp.concatenate([_pack(leaf) for leaf in jax.tree.leaves(items)], axis=1)
-        position = written % self._slots * self.width
-        words = jax.lax.dynamic_update_slice_in_dim(self.words, rows, position, 0)
-        return Replay(words, self.structure, self.fields, self.width)
-
-    def sample(self, key: jax.Array, written: jax.Array | int, size: int) -> PyTree:
-        """`size` items, uniformly and with replacement, from those that `written` batches left."""
-        filled = jnp.clip(written, 1, self._slots) * self.width
-        # One draw, where randint takes two. The bias of the remainder is at most filled / 2^32.
-        index = jax.random.bits(key, (size,), jnp.uint32) % filled.astype(jnp.uint32)
-        # Unless it is stored, XLA takes the remainder anew for every word of a row.
-        return self.items(stored(index))
-
-    def items(self, index: jax.Array | slice = slice(None)) -> PyTree:
-        """The items in these places."""
-        rows = self.words.at[index].get(mode="promise_in_bounds")
-        leaves, start = [], 0
-        for field in self.fields:
-            leaves.append(_unpack(rows[:, start : start + _word_count(field)], field))
-            start += _word_count(field)
-        return jax.tree.unflatten(self.structure, leaves)
-
-    @property
-    def _slots(self) -> int:
-        return len(self.words) // self.width
+    def transition(self, gamma: Real) -> Transition:
+        """The discounted transitions."""
+        reward, discount, power = jnp.zeros(()), jnp.zeros(()), jnp.ones(())
+        for i in range(self.rewards.shape[-1]):
+            reward = reward + power * self.rewards[:, i]
+            power = power * gamma
+            discount = jnp.where(self.horizon == i + 1, power, discount)
+        return Transition(self.obs, self.action, reward, discount, self.next_obs)
 
 
-def _word_count(field: jax.ShapeDtypeStruct) -> int:
-    return math.ceil(field.size * (1 if field.dtype == bool else 8 * field.dtype.itemsize) / 32)
+class ReplayState(Module):
+    """The stored segments, the last n - 1 steps if n > 1, and the priorities if there are any."""
+
+    ring: Ring
+    history: Step | None
+    priorities: PyTree = None
 
 
-def _pack(leaf: jax.Array) -> jax.Array:
-    flat = leaf.reshape(len(leaf), -1)
-    flat = jnp.packbits(flat, axis=1) if flat.dtype == bool else flat
-    padding = -flat.shape[1] % max(4 // flat.dtype.itemsize, 1)
-    return jnp.pad(flat, ((0, 0), (0, padding))).view(jnp.uint32)
+class Replay(Configured):
+    """Stores a collector's steps, and samples them uniformly.
+
+    The caller counts the calls of `add` and passes that count as `iteration`. Runs under `vmap`
+    can then share it, which keeps a write a slice update and not a scatter.
+
+    Attributes:
+        buffer_size: The transitions that are kept. With 0, a sample is the newest step.
+        batch_size: The transitions in a sample.
+        n_step: The rewards in a transition. More than 1 is not corrected for the behaviour.
+    """
+
+    buffer_size: int = count(50_000, "transitions kept; 0 learns from each as it arrives", low=0)
+    batch_size: int = count(32, "transitions in an update")
+    n_step: int = count(1, "rewards in a target; more than 1 is uncorrected")
+
+    def __check_init__(self) -> None:
+        if 0 < self.buffer_size < self.batch_size:
+            raise ValueError(
+                f"batch_size={self.batch_size} is larger than buffer_size={self.buffer_size}; "
+                "raise buffer_size, or set it to 0 to learn with no replay"
+            )
+
+    def init(self, example: Step | Collector) -> ReplayState:
+        """An empty buffer for steps with the shapes of this one, or of this collector's."""
+        step = example.example() if isinstance(example, Collector) else example
+        history = None
+        if self.n_step > 1:
+            history = jax.tree.map(lambda x: jnp.zeros((self.n_step - 1, *x.shape), x.dtype), step)
+        segment = jax.eval_shape(_extended, history, step)[1]
+        return ReplayState(Ring.empty(segment, max(self.buffer_size, 1)), history)
+
+    def add(self, state: ReplayState, step: Step, iteration: Count) -> ReplayState:
+        """Store one step of each environment, after `iteration` earlier calls."""
+        history, segment = _extended(state.history, step)
+        ring = state.ring.write(self._writes_before(iteration), segment)
+        return ReplayState(ring, history, state.priorities)
+
+    def sample(
+        self, key: PRNGKeyArray, state: ReplayState, iteration: Count, gamma: Real
+    ) -> tuple[Transition, Index]:
+        """A batch from what `add` has stored up to and in this iteration, and where it lies."""
+        if not self.buffer_size:
+            return state.ring.items().transition(gamma), jnp.arange(state.ring.width)
+        index = state.ring.draw(key, self._writes_before(iteration) + 1, self.batch_size)
+        return state.ring.items(index).transition(gamma), index
+
+    def _writes_before(self, iteration: Count) -> Count:
+        # Segments from before the history fills are overwritten by the first real ones.
+        return jnp.maximum(iteration - (self.n_step - 1), 0)
 
 
-def _unpack(words: jax.Array, field: jax.ShapeDtypeStruct) -> jax.Array:
-    if field.dtype == bool:
-        flat = jnp.unpackbits(words.view(jnp.uint8), axis=1).astype(bool)
-    else:
-        flat = words.view(field.dtype)
-    return flat[:, : field.size].reshape(len(words), *field.shape)
+def _extended(history: Step | None, step: Step) -> tuple[Step | None, Segment]:
+    """Add `step` to the history, and give the segments that begin at the history's oldest step."""
+    if history is None:
+        horizon = 1 - step.terminated.astype(jnp.int32)
+        return None, Segment(step.obs, step.action, step.reward[:, None], horizon, step.next_obs)
+    window = jax.tree.map(lambda old, new: jnp.concatenate([old, new[None]]), history, step)
+    last = jnp.argmax((window.terminated | window.truncated).at[-1].set(True), axis=0)
+    terminated, next_obs = jax.tree.map(
+        lambda x: x[last, jnp.arange(len(last))], (window.terminated, window.next_obs)
+    )
+    segment = Segment(
+        obs=jax.tree.map(lambda x: x[0], window.obs),
+        action=window.action[0],
+        rewards=jnp.where(jnp.arange(len(window.reward)) <= last[:, None], window.reward.T, 0),
+        horizon=jnp.where(terminated, 0, last + 1).astype(jnp.int32),
+        next_obs=next_obs,
+    )
+    return jax.tree.map(lambda x: x[1:], window), segment

@@ -4,9 +4,10 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from pdrl.core.module import Module, PyTree
-from pdrl.core.settings import Real
+from pdrl.core.module import Metrics, Module, PyTree, Scalar
+from pdrl.core.settings import Configured, Real, flag, real
 from pdrl.core.transition import Transition
 from pdrl.envs.observations import Observations
 from pdrl.experience.moments import Moments
@@ -34,11 +35,11 @@ class RewardSizes(Module):
         horizons: The sum of 1 - discount over all steps, which is how many horizons they make.
     """
 
-    largest: jax.Array
-    mean: jax.Array
-    root_mean_square: jax.Array
-    count: jax.Array
-    horizons: jax.Array
+    largest: Scalar
+    mean: Scalar
+    root_mean_square: Scalar
+    count: Scalar
+    horizons: Scalar
 
     def update(self, batch: Transition) -> "RewardSizes":
         """Take in a batch."""
@@ -54,7 +55,7 @@ class RewardSizes(Module):
         return RewardSizes(largest, mean, root_mean_square, count, horizons)
 
     @property
-    def unit(self) -> jax.Array:
+    def unit(self) -> Scalar:
         """The size of a large reward that is not a rare one, or more if the horizon is long."""
         # The mean alone is too small for the network to reach the value of a rare goal.
         reward = jnp.clip(UNIT_CEILING * self.mean, self.root_mean_square, self.largest)
@@ -62,7 +63,7 @@ class RewardSizes(Module):
         return jnp.maximum(reward, value / LARGEST_VALUE)
 
 
-class Scaling(Module):
+class ScalingState(Module):
     """What stands between an environment's units and the networks'. It is part of the policy.
 
     Attributes:
@@ -75,49 +76,13 @@ class Scaling(Module):
     """
 
     moments: tuple[Moments | None, ...]
-    linear_range: jax.Array
-    tail_slope: jax.Array
+    linear_range: Scalar
+    tail_slope: Scalar
     rewards: RewardSizes
-    reward_unit: jax.Array
-    reward_factor: jax.Array
+    reward_unit: Scalar
+    reward_factor: Scalar
 
-    @classmethod
-    def start(cls, observations: Observations, normalise: bool, reward_scale: Real) -> "Scaling":
-        """The scaling before any data. Leaves that are categories are never normalised."""
-        moments = tuple(
-            Moments.start(leaf.shape) if normalise and not categories else None
-            for leaf, categories in zip(observations.leaves, observations.categories, strict=True)
-        )
-        return cls(
-            moments,
-            linear_range=jnp.full((), LINEAR_RANGE, float),
-            tail_slope=jnp.ones(()),
-            rewards=RewardSizes(*(jnp.zeros(()) for _ in range(5))),
-            reward_unit=jnp.zeros(()),
-            reward_factor=jnp.ones(()) * reward_scale,
-        )
-
-    def update(
-        self, obs: PyTree, rewards: Transition | None, reward_scale: Real, smallest_unit: Real = 0.0
-    ) -> "Scaling":
-        """Take in a batch. With None for its rewards, their unit stays as it is."""
-        moments = tuple(
-            old and old.update(leaf)
-            for old, leaf in zip(self.moments, jax.tree.leaves(obs), strict=True)
-        )
-        sizes, unit = self.rewards, self.reward_unit
-        if rewards is not None:
-            sizes = sizes.update(rewards)
-            wanted = jnp.maximum(sizes.unit, smallest_unit)
-            unit = jnp.where(
-                (wanted > unit * UNIT_SLACK) | (unit > wanted * UNIT_SLACK), wanted, unit
-            )
-        factor = reward_scale / jnp.where(unit > 0, unit, 1)
-        return dataclasses.replace(
-            self, moments=moments, rewards=sizes, reward_unit=unit, reward_factor=factor
-        )
-
-    def growth_since(self, earlier: "Scaling") -> jax.Array:
+    def growth_since(self, earlier: "ScalingState") -> Scalar:
         """The factor on a network's outputs that keeps their meaning under the new unit.
 
         Before the first reward there is no unit, and the outputs have no meaning to keep.
@@ -141,10 +106,65 @@ class Scaling(Module):
             reward=raw.reward * self.reward_factor,
             next_obs=self.obs(raw.next_obs),
             raw_next_obs=raw.next_obs,
+            reward_factor=jnp.full_like(raw.reward, self.reward_factor),
         )
 
-    def _squashed(self, x: jax.Array) -> jax.Array:
+    def in_task_units(self, metrics: Metrics, powers: dict[str, int]) -> Metrics:
+        """Metrics with the scaling of rewards undone. Each has that unit to its entry's power."""
+        return {name: x / self.reward_factor ** powers.get(name, 0) for name, x in metrics.items()}
+
+    def _squashed(self, x: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
         """`x` with its tails drawn in. Far values keep their order, which a clip would lose."""
         inner = jnp.clip(x, -self.linear_range, self.linear_range)
         excess = jnp.minimum(jnp.abs(x - inner), jnp.finfo(x.dtype).max)
         return inner + jnp.copysign(self.tail_slope * jnp.log(1 + excess), x)
+
+
+class Scaling(Configured):
+    """Keeps a `ScalingState` up to date. Every algorithm scales by this one rule.
+
+    Attributes:
+        normalise_obs: Standardise each entry of the observation, unless it names a category.
+        normalise_rewards: Divide rewards by a unit that follows their sizes.
+        reward_scale: A further, constant factor on rewards.
+    """
+
+    normalise_obs: bool = flag(True, "standardise observations by running statistics")
+    normalise_rewards: bool = flag(True, "divide rewards by a running, robust unit")
+    reward_scale: Real = real(1.0, "factor on the rewards that networks see", positive=True)
+
+    def init(self, observations: Observations) -> ScalingState:
+        """The scaling before any data, for observations such as `collector.task.observations`."""
+        moments = tuple(
+            Moments.start(leaf.shape) if self.normalise_obs and not categories else None
+            for leaf, categories in zip(observations.leaves, observations.categories, strict=True)
+        )
+        return ScalingState(
+            moments,
+            linear_range=jnp.full((), LINEAR_RANGE, float),
+            tail_slope=jnp.ones(()),
+            rewards=RewardSizes(*(jnp.zeros(()) for _ in range(5))),
+            reward_unit=jnp.zeros(()),
+            reward_factor=jnp.ones(()) * self.reward_scale,
+        )
+
+    def update(self, state: ScalingState, raw: Transition, least_unit: Real = 0.0) -> ScalingState:
+        """Take in a batch in the environment's units.
+
+        The unit of reward may change. To keep what a network has learned, multiply its outputs by
+        `growth_since` of the state before, as `pdrl.scale_outputs` does.
+        """
+        moments = tuple(
+            old and old.update(leaf)
+            for old, leaf in zip(state.moments, jax.tree.leaves(raw.obs), strict=True)
+        )
+        sizes, unit = state.rewards, state.reward_unit
+        if self.normalise_rewards:
+            sizes = sizes.update(raw)
+            wanted = jnp.maximum(sizes.unit, least_unit)
+            moved = (wanted > unit * UNIT_SLACK) | (unit > wanted * UNIT_SLACK)
+            unit = jnp.where(moved, wanted, unit)
+        factor = self.reward_scale / jnp.where(unit > 0, unit, 1)
+        return dataclasses.replace(
+            state, moments=moments, rewards=sizes, reward_unit=unit, reward_factor=factor
+        )

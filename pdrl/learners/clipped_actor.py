@@ -1,37 +1,49 @@
 """The actor's update in "Proximal Policy Optimization Algorithms"."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Bool, Float, Int, Num, PRNGKeyArray
 
+from pdrl.core.arguments import side_key
 from pdrl.core.compiling import compiled
-from pdrl.core.module import Metrics, Module, PyTree
+from pdrl.core.module import Metrics, Module, PyTree, Scalar
 from pdrl.core.projection import norm
+from pdrl.core.schedules import Schedule
 from pdrl.core.settings import Configured, Real, function, real
-from pdrl.learners.descent import Optimizer, descend, optimizer_setting, scheduled, start
+from pdrl.learners.descent import (
+    Optimizer,
+    clipping_setting,
+    descend,
+    optimizer_setting,
+    scheduled,
+    start,
+)
+from pdrl.networks.policies import Actor
 
 # Beyond this the ratio, or its gradient's square, would overflow.
 LARGEST_LOG_RATIO = 20.0
 
 
-class Judged(NamedTuple):
-    """A batch of a policy's draws, with their log-probabilities then and their advantages."""
+class PolicyBatch(NamedTuple):
+    """A batch of a policy's draws, with their advantages and the acting policy's log_prob."""
 
     obs: PyTree
-    draw: jax.Array
-    log_probability: jax.Array
-    advantage: jax.Array
+    draw: Num[Array, "batch ..."]
+    log_prob: Float[Array, " batch"]
+    advantage: Float[Array, " batch"]
+    mask: Bool[Array, "batch actions"] | None = None
 
 
 class ClippedActorState(Module):
     """The policy `actor`, and the updates made so far."""
 
-    actor: Any
+    actor: Actor
     optimizer: optax.OptState
-    count: jax.Array
+    count: Int[Array, ""]
 
 
 class ClippedActor(Configured):
@@ -46,31 +58,29 @@ class ClippedActor(Configured):
         max_grad_norm: Longer gradients are scaled down to this length.
     """
 
-    lr: Real = real()
+    lr: Real = real(doc="the step size of both networks")
     optimizer: Optimizer = optimizer_setting(optax.adam)
-    clip_range: Real = real(0.2)
-    entropy_bonus: Real = real(0.0)
-    schedule: Any = function(None)
-    max_grad_norm: Real | None = real(None, positive=True)
+    clip_range: Real = real(0.2, "how far the probability ratio may move and still earn")
+    entropy_bonus: Real = real(0.0, "weight of the policy's entropy, beside unit advantages")
+    schedule: Schedule | None = function(None)
+    max_grad_norm: Real | None = clipping_setting()
 
-    def init(self, actor: Any) -> ClippedActorState:
+    def init(self, actor: Actor) -> ClippedActorState:
         """The first state, from a `SoftmaxPolicy` or a `GaussianPolicy`."""
         actor, optimizer_state = start("actor", self.optimizer, self.lr, actor)
         return ClippedActorState(actor, optimizer_state, jnp.zeros((), jnp.int32))
 
     @compiled
     def step(
-        self, key: jax.Array, state: ClippedActorState, batch: Judged
+        self, key: PRNGKeyArray, state: ClippedActorState, batch: PolicyBatch
     ) -> tuple[ClippedActorState, Metrics]:
         """One update. The metrics describe the state before it."""
         advantage = standardised(batch.advantage)
         noise = jax.random.normal(key, batch.draw.shape)
 
-        def loss(actor: Any) -> tuple[jax.Array, Metrics]:
-            policy = actor.distribution(batch.obs, advantage.shape)
-            change = (
-                jax.vmap(type(policy).log_probability)(policy, batch.draw) - batch.log_probability
-            )
+        def loss(actor: Actor) -> tuple[Scalar, Metrics]:
+            policy: PyTree = actor.distribution(batch.obs, advantage.shape, batch.mask, side_key(key))
+            change = jax.vmap(type(policy).log_prob)(policy, batch.draw) - batch.log_prob
             ratio = jnp.exp(jnp.minimum(change, LARGEST_LOG_RATIO))
             clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
             gain = jnp.minimum(ratio * advantage, clipped * advantage).mean()
@@ -97,7 +107,7 @@ class ClippedActor(Configured):
         return ClippedActorState(actor, optimizer_state, optax.safe_increment(state.count)), metrics
 
 
-def standardised(x: jax.Array) -> jax.Array:
+def standardised(x: Float[Array, " batch"]) -> Float[Array, " batch"]:
     """`x` with a mean of 0 and a deviation of 1, or zeros if its entries are all the same."""
     # The first difference makes equal entries cancel exactly.
     x = x - x[0]

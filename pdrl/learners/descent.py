@@ -8,29 +8,23 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Int
 
 from pdrl.core import programs
-from pdrl.core.module import PyTree, unwrap, wrap
+from pdrl.core.calls import call_checked
+from pdrl.core.module import Network, PyTree, Scalar, unwrap, wrap
 from pdrl.core.projection import project
-from pdrl.core.settings import Real, setting, unknown
+from pdrl.core.schedules import Schedule
+from pdrl.core.settings import Real, real, setting, unknown
 from pdrl.core.shapes import check_like
 from pdrl.core.trees import strongly_typed
 
 Optimizer = Callable[[Real], optax.GradientTransformation]
 OPTAX_NAMES = (
     *("adabelief", "adadelta", "adafactor", "adagrad", "adam", "adamax", "adamaxw", "adamw"),
-    *("adan", "amsgrad", "fromage", "lamb", "lars", "lbfgs", "lion", "nadam", "nadamw"),
-    *("noisy_sgd", "novograd", "optimistic_adam", "optimistic_adam_v2", "polyak_sgd", "radam"),
-    *(
-        "optimistic_gradient_descent",
-        "rmsprop",
-        "rprop",
-        "sgd",
-        "sign_sgd",
-        "signum",
-        "sm3",
-        "yogi",
-    ),
+    *("adan", "amsgrad", "fromage", "lamb", "lars", "lbfgs", "lion", "noisy_sgd", "novograd"),
+    *("optimistic_adam", "optimistic_adam_v2", "optimistic_gradient_descent", "polyak_sgd"),
+    *("radam", "rmsprop", "rprop", "sgd", "sign_sgd", "signum", "sm3", "yogi"),
 )
 
 
@@ -48,7 +42,9 @@ OPTIMIZERS: dict[str, Optimizer] = {"slow_rmsprop": slow_rmsprop} | {
 }
 
 
-def optimizer_setting(default: Optimizer | str, doc: str = "") -> Any:
+def optimizer_setting(
+    default: Optimizer | None, doc: str = "a function of the rate, or its name"
+) -> Any:
     """A function from a rate to an optax optimiser, or the name of one in optax.
 
     The rate is kept outside the optimiser's state, so a changed rate always takes effect.
@@ -56,7 +52,14 @@ def optimizer_setting(default: Optimizer | str, doc: str = "") -> Any:
     return setting(_as_optimizer, default, doc)
 
 
-def start(part: str, optimizer: Optimizer, rate: Real, network: Any) -> tuple[Any, optax.OptState]:
+def clipping_setting() -> Any:
+    """The length to which a longer gradient is scaled down, or None."""
+    return real(None, "longer gradients are scaled down to this length", positive=True)
+
+
+def start(
+    part: str, optimizer: Optimizer, rate: Real, network: Network
+) -> tuple[Network, optax.OptState]:
     """`network` made ready for plain `jit`, and the optimiser's first state for it."""
     check_network(part, network)
     # Copies, because a state that holds one array twice cannot be donated.
@@ -65,7 +68,7 @@ def start(part: str, optimizer: Optimizer, rate: Real, network: Any) -> tuple[An
     return network, jax.tree.map(jnp.copy, strongly_typed(state))
 
 
-def check_network(part: str, network: Any) -> None:
+def check_network(part: str, network: Network) -> None:
     """Refuse what cannot be trained."""
     if not callable(network) or not jax.tree.leaves(trainable(network)):
         raise TypeError(
@@ -78,12 +81,12 @@ def descend(
     part: str,
     optimizer: Optimizer,
     rate: Real,
-    network: Any,
+    network: Network,
     gradient: PyTree,
     optimizer_state: optax.OptState,
     radius: Real | None = None,
     max_grad_norm: Real | None = None,
-) -> tuple[Any, optax.OptState]:
+) -> tuple[Network, optax.OptState]:
     """Move `network` against `gradient`, then project it onto the ball of this radius, if any."""
     if max_grad_norm is not None:
         gradient = project(gradient, max_grad_norm)
@@ -97,12 +100,12 @@ def descend(
     return eqx.combine(weights, network), optimizer_state
 
 
-def scheduled(rate: Real, schedule: Callable[[jax.Array], Real] | None, count: jax.Array) -> Real:
+def scheduled(rate: Real, schedule: Schedule | None, count: Int[Array, ""]) -> Real:
     """The step size after `count` updates."""
-    return rate if schedule is None else rate * schedule(count)
+    return rate if schedule is None else rate * call_checked("schedule", schedule, (), count)
 
 
-def trainable(network: Any) -> PyTree:
+def trainable(network: Network) -> PyTree:
     """The floating-point arrays of `network`."""
     return eqx.filter(network, eqx.is_inexact_array)
 
@@ -113,7 +116,7 @@ def _at_rate(optimizer: Optimizer, rate: Real) -> optax.GradientTransformation:
         return optimizer(rate)
     unit = optimizer(1.0)
 
-    def update(gradient: PyTree, state: optax.OptState, weights: Any = None) -> Any:
+    def update(gradient: PyTree, state: optax.OptState, weights: PyTree = None) -> PyTree:
         updates, state = unit.update(gradient, state, weights)
         return optax.tree_utils.tree_scale(rate, updates), state
 
@@ -125,7 +128,7 @@ def _starts_from_rate(optimizer: Optimizer) -> bool:
     return programs.trace(lambda rate: optimizer(rate).init(jnp.zeros((2, 2))), 0.1).reads[0]
 
 
-def _as_optimizer(name: str, value: Any) -> Optimizer:
+def _as_optimizer(name: str, value: object) -> Optimizer:
     if isinstance(value, str):
         if value.lower() not in OPTIMIZERS:
             raise ValueError(unknown(name, value, OPTIMIZERS))
@@ -141,7 +144,7 @@ def _as_optimizer(name: str, value: Any) -> Optimizer:
 
 @functools.lru_cache(maxsize=64)
 def _try_out(name: str, optimizer: Optimizer) -> None:
-    def one_step(rate: jax.Array, weights: jax.Array) -> Any:
+    def one_step(rate: Scalar, weights: Array) -> PyTree:
         transform = optimizer(rate)
         return transform.update(weights, transform.init(weights), weights)
 

@@ -1,22 +1,27 @@
 """Fitted policy evaluation: the critic of the last-iterate actor-critic."""
 
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Int, PRNGKeyArray
 from optax import tree_utils
 
 from pdrl.core import bellman
+from pdrl.core.arguments import check_key, check_state, side_key
 from pdrl.core.compiling import compiled
-from pdrl.core.module import Metrics, Module, PyTree
+from pdrl.core.module import Metrics, Module, Network, PyTree
 from pdrl.core.operators import Operator
 from pdrl.core.projection import project
-from pdrl.core.settings import Configured, Real, count, factory, flag, function, part, real
+from pdrl.core.schedules import Schedule
+from pdrl.core.settings import Real, count, factory, flag, function, part, real
 from pdrl.core.shapes import check_like
 from pdrl.core.transition import Transition, checked
+from pdrl.learners.base import STEP, TRACE_DECAY, Learner, PerSample
 from pdrl.learners.descent import Optimizer, descend, optimizer_setting, scheduled, start, trainable
 from pdrl.learners.td import regression_gradient
 from pdrl.networks.mlp import Dense
@@ -25,13 +30,13 @@ from pdrl.networks.mlp import Dense
 class FittedCriticState(Module):
     """The value network `primal`, and the `initial` weights on which its balls are centred."""
 
-    primal: Any
+    primal: Network
     initial: PyTree
     primal_optimizer: optax.OptState
-    count: jax.Array  # the target updates so far
+    count: Int[Array, ""]  # the target updates so far
 
 
-class FittedCritic(Configured):
+class FittedCritic(Learner):
     """Freezes the targets r + discount * V(s'), then regresses Q on them by replaying the batch.
 
     Attributes:
@@ -50,25 +55,29 @@ class FittedCritic(Configured):
     """
 
     operator: Operator = part(("backup",))
-    steps: int = count()
-    lr: Real | None = real(None)
+    steps: int = count(doc="L: replay steps in a target update")
+    lr: Real | None = real(None, "the critic's step size; None: 1 / sqrt(critic_steps)")
     target_updates: int = count(1)
-    batch_size: int = count(1)
+    batch_size: int = count(1, "transitions in a replay step")
     optimizer: Optimizer = optimizer_setting(optax.sgd)
     radius: Real | None = real(None, positive=True)
-    average: bool = flag(True)
-    fresh: Any = factory()
-    trace_decay: Real = real(0.0, high=1.0)
-    schedule: Any = function(None)
+    average: bool = flag(True, "end a target update at the mean of its iterates")
+    fresh: Callable[[PRNGKeyArray], Network] | None = factory()
+    trace_decay: Real = real(0.0, TRACE_DECAY, high=1.0)
+    schedule: Schedule | None = function(None)
 
     metric_units: ClassVar[dict[str, int]] = {"q_value": 1, "td_error": 2}
+
+    @property
+    def traces(self) -> tuple[Real, bool]:
+        return self.trace_decay, False
 
     @property
     def rate(self) -> Real:
         """The step size."""
         return self.steps**-0.5 if self.lr is None else self.lr
 
-    def init(self, primal: Any) -> FittedCriticState:
+    def init(self, primal: Network) -> FittedCriticState:
         """The first state, from `q(obs)` with a value per action, or from `q(obs, action)`."""
         primal, optimizer_state = start("critic", self.optimizer, self.rate, primal)
         initial = jax.tree.map(jnp.copy, trainable(primal))
@@ -76,54 +85,57 @@ class FittedCritic(Configured):
 
     @compiled
     def step(
-        self, key: jax.Array, state: FittedCriticState, batch: Transition
+        self, key: PRNGKeyArray, state: FittedCriticState, batch: Transition
     ) -> tuple[FittedCriticState, Metrics]:
         """`target_updates` fits to the batch. The metrics are means over all replay steps."""
+        check_key(STEP, key)
+        check_state(STEP, state, FittedCriticState)
         batch = checked(batch)
         keys = jax.random.split(key, (self.target_updates, 3))
         state, metrics = jax.lax.scan(lambda s, k: self._target_update(k, s, batch), state, keys)
         return state, jax.tree.map(jnp.mean, metrics)
 
     def _target_update(
-        self, keys: jax.Array, state: FittedCriticState, batch: Transition
+        self, keys: PRNGKeyArray, state: FittedCriticState, batch: Transition
     ) -> tuple[FittedCriticState, Metrics]:
         action_key, fresh_key, replay_key = keys
-        # With the targets frozen, each transition is as good as one that ends with that reward.
         target = bellman.targets(
             self.operator, action_key, "critic", state.primal, batch, self.trace_decay
         )
         rows = jax.tree.map(
             lambda x: x.reshape(target.size, *x.shape[target.ndim :]),
-            Transition(batch.obs, batch.action, target, jnp.zeros_like(target), None),
+            (batch, target),
         )
         if self.fresh is not None:
-            state = self._restarted(fresh_key, state)
+            state = self._restarted(state, self.fresh(fresh_key))
         begin = trainable(state.primal)
 
-        def replay(carry: tuple[Any, Any], index: jax.Array) -> tuple[Any, Metrics]:
-            state, metrics = self._regress(carry[0], jax.tree.map(lambda x: x[index], rows))
+        def replay(carry: PyTree, draw: tuple[PRNGKeyArray, Int[Array, " batch"]]) -> PyTree:
+            key, index = draw
+            state, metrics = self._regress(key, carry[0], *jax.tree.map(lambda x: x[index], rows))
             # Displacements are summed, and not weights, which would lose digits over a long fit.
             moved = tree_utils.tree_sub(trainable(state.primal), begin) if self.average else None
             return (state, tree_utils.tree_add(carry[1], moved)), metrics
 
         indices = jax.random.randint(replay_key, (self.steps, self.batch_size), 0, target.size)
+        network_keys = jax.random.split(side_key(replay_key), self.steps)
         total = tree_utils.tree_zeros_like(begin) if self.average else None
-        (state, total), metrics = jax.lax.scan(replay, (state, total), indices)
+        (state, total), metrics = jax.lax.scan(replay, (state, total), (network_keys, indices))
         if self.average:
             mean = tree_utils.tree_add_scale(begin, 1 / self.steps, total)
             state = dataclasses.replace(state, primal=eqx.combine(mean, state.primal))
         return dataclasses.replace(state, count=optax.safe_increment(state.count)), metrics
 
-    def _restarted(self, key: jax.Array, state: FittedCriticState) -> FittedCriticState:
-        fresh = dataclasses.replace(self.init(self.fresh(key)), count=state.count)
+    def _restarted(self, state: FittedCriticState, network: Network) -> FittedCriticState:
+        fresh = dataclasses.replace(self.init(network), count=state.count)
         check_like("the fresh critic", fresh.primal, state.primal)
         # Two builds of a network may hold different lambdas, so only the arrays are taken.
         return jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(fresh))
 
     def _regress(
-        self, state: FittedCriticState, rows: Transition
+        self, key: PRNGKeyArray, state: FittedCriticState, rows: Transition, targets: PerSample
     ) -> tuple[FittedCriticState, Metrics]:
-        gradient, metrics = regression_gradient("critic", state.primal, rows, rows.reward)
+        gradient, metrics = regression_gradient("critic", state.primal, rows, targets, key)
         rate = scheduled(self.rate, self.schedule, state.count)
         primal, optimizer_state = descend(
             "critic", self.optimizer, rate, state.primal, gradient, state.primal_optimizer

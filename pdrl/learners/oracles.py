@@ -1,17 +1,20 @@
 """Oracles, which stand in for the saddle-point learner's dual."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from pdrl.core import linalg
-from pdrl.core.module import unwrap
-from pdrl.core.operators import Operator, Rescaled
+from pdrl.core.calls import call
+from pdrl.core.module import Network, PyTree, unwrap
+from pdrl.core.operators import Operator
 from pdrl.core.settings import Configured, Real, function, real
 from pdrl.core.shapes import check_shape
 from pdrl.core.transition import Transition
+from pdrl.learners.base import PerSample
 
 
 class OracleQuery(NamedTuple):
@@ -25,11 +28,14 @@ class OracleQuery(NamedTuple):
         td_error: Q(s, a) - r - discount * V(s') for each. Its mean given (s, a) is the residual.
     """
 
-    key: jax.Array
+    key: PRNGKeyArray
     operator: Operator
-    q: Callable[..., jax.Array]
+    q: Callable[..., Array]
     batch: Transition
-    td_error: jax.Array
+    td_error: PerSample
+
+
+Oracle = Callable[[OracleQuery], PerSample]
 
 
 class LeastSquaresOracle(Configured):
@@ -43,10 +49,10 @@ class LeastSquaresOracle(Configured):
         ridge: The weight of the squared length of the weights, against the sum of squared errors.
     """
 
-    features: Any = function()
+    features: Network = function()
     ridge: Real = real(0.01, positive=True)
 
-    def __call__(self, query: OracleQuery) -> jax.Array:
+    def __call__(self, query: OracleQuery) -> PerSample:
         errors = query.td_error.ravel()
         if errors.size < 2:
             raise ValueError("LeastSquaresOracle needs a batch of at least 2 transitions")
@@ -59,8 +65,8 @@ class LeastSquaresOracle(Configured):
         # Below the floor both parts are rounding error: no other transition says anything here.
         return (others / jnp.maximum(1 - leverage, 1e-4)).reshape(query.td_error.shape)
 
-    def _design(self, query: OracleQuery) -> jax.Array:
-        def row(obs: Any, action: jax.Array) -> jax.Array:
+    def _design(self, query: OracleQuery) -> Float[Array, "*batch size"]:
+        def row(obs: PyTree, action: Array) -> Array:
             if query.batch.continuous:
                 return jnp.asarray(self.features(obs, action), float)
             features = jnp.asarray(self.features(obs), float)
@@ -74,18 +80,21 @@ class LeastSquaresOracle(Configured):
 
 
 def ask(
-    oracle: Any, key: jax.Array, operator: Any, primal: Any, batch: Transition, td_error: jax.Array
-) -> jax.Array:
-    """The oracle's residuals, with an algorithm's reward scaling undone for it and then redone."""
+    oracle: Oracle,
+    key: PRNGKeyArray,
+    operator: Operator,
+    primal: Network,
+    batch: Transition,
+    td_error: PerSample,
+) -> PerSample:
+    """The oracle's residuals, with the scaling of rewards undone for it and then redone."""
     primal, td_error = jax.lax.stop_gradient((primal, td_error))
-    operator, scale = (
-        (operator.inner, operator.scale) if isinstance(operator, Rescaled) else (operator, 1.0)
-    )
+    scale = 1.0 if batch.reward_factor is None else batch.reward_factor.ravel()[0]
     query = OracleQuery(
         key,
         unwrap(operator),
-        lambda *inputs: primal(*inputs) / scale,
-        batch._replace(reward=batch.reward / scale),
+        lambda *inputs: call(primal, *inputs) / scale,
+        batch._replace(reward=batch.reward / scale, reward_factor=None),
         td_error / scale,
     )
     residuals = jnp.asarray(oracle(query))

@@ -4,25 +4,31 @@ From "Online Bellman Residue Minimization via Saddle Point Optimization", with t
 dual penalty of "Gradient Temporal-Difference Learning with Regularized Corrections".
 """
 
-from typing import Any, ClassVar
+import dataclasses
+from typing import ClassVar, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from pdrl.core import bellman
-from pdrl.core.calls import blaming, call_each, with_features
+from pdrl.core.arguments import check_key, check_state, side_key
+from pdrl.core.calls import Layered, blaming, call_each, with_features
 from pdrl.core.compiling import compiled
-from pdrl.core.module import Metrics, Module, PyTree
+from pdrl.core.module import Metrics, Module, Network, PyTree, Scalar, unwrap
 from pdrl.core.operators import Operator
 from pdrl.core.projection import norm, squared_norm
-from pdrl.core.settings import Configured, Real, flag, function, part, real
+from pdrl.core.schedules import Schedule
+from pdrl.core.settings import Real, count, flag, function, part, real
 from pdrl.core.transition import Transition, checked
 from pdrl.learners import oracles
+from pdrl.learners.base import STEP, TRACE_DECAY, TREE_BACKUP, Learner, PerSample
 from pdrl.learners.descent import (
     Optimizer,
+    clipping_setting,
     descend,
     optimizer_setting,
     scheduled,
@@ -32,18 +38,24 @@ from pdrl.learners.descent import (
 from pdrl.networks.linear import Head
 from pdrl.networks.mlp import Dense
 
+# The settings that an oracle has no use for.
+DUAL_SETTINGS = (
+    *("dual_lr", "lr_ratio", "dual_optimizer", "dual_penalty", "dual_schedule", "dual_radius"),
+    "trace_decay",
+)
+
 
 class SaddlePointState(Module):
     """The value network `primal`, the residual network `dual`, and the updates made so far."""
 
-    primal: Any
-    dual: Any
+    primal: Network
+    dual: Network
     primal_optimizer: optax.OptState
     dual_optimizer: optax.OptState | None
-    count: jax.Array
+    count: Int[Array, ""]
 
 
-class SaddlePoint(Configured):
+class SaddlePoint(Learner):
     """The primal-dual learner. With delta = Q(s, a) - r - discount * V(s'), a step is
 
         dual   += beta  * mean((delta - mu) * grad mu)
@@ -69,24 +81,31 @@ class SaddlePoint(Configured):
         shift_correction: Adds this times mean(delta) * mean(grad Q) to the primal's direction. The
             plain update removes an error common to all values at a rate of (1 - gamma)^2, and this
             term at a rate of 1 - gamma. It is 0 at the Bellman equation's solution.
+        lr_ratio: alpha / beta, in place of `dual_lr`.
+        dual_optimizer: The dual's own optimiser. None is `optimizer`.
+        dual_steps: The dual's updates on each batch. All but the last come before the primal's.
+        max_grad_norm: Each network's direction is scaled down to this length if it is longer.
     """
 
     operator: Operator = part(("backup",))
-    primal_lr: Real = real()
-    dual_lr: Real | None = real(None)
+    primal_lr: Real = real(doc="the primal's step size")
+    dual_lr: Real | None = real(None, "the dual's step size, in place of lr_ratio")
     optimizer: Optimizer = optimizer_setting(optax.sgd)
-    correction: Real = real(0.0, high=1.0)
-    dual_penalty: Real = real(0.0)
-    primal_schedule: Any = function(None)
-    dual_schedule: Any = function(None)
-    primal_radius: Real | None = real(None, positive=True)
-    dual_radius: Real | None = real(None, positive=True)
-    trace_decay: Real = real(0.0, high=1.0)
-    tree_backup: bool = flag(False)
-    oracle: Any = function(None)
-    shift_correction: Real | None = real(None)
+    correction: Real = real(0.0, "0 is the paper's update, 1 is gradient correction", high=1.0)
+    dual_penalty: Real = real(0.0, "L2 weight on the dual's output layer")
+    primal_schedule: Schedule | None = function(None)
+    dual_schedule: Schedule | None = function(None)
+    primal_radius: Real | None = real(None, "of the ball that holds the primal", positive=True)
+    dual_radius: Real | None = real(None, "of the ball that holds the dual", positive=True)
+    trace_decay: Real = real(0.0, TRACE_DECAY, high=1.0)
+    tree_backup: bool = flag(False, TREE_BACKUP)
+    oracle: oracles.Oracle | None = function(None)
+    shift_correction: Real | None = real(None, "weight of the batch's mean TD error in the update")
+    lr_ratio: Real | None = real(None, "the primal's step size over the dual's", positive=True)
+    dual_optimizer: Optimizer | None = optimizer_setting(None, "the dual's own; None: optimizer")
+    dual_steps: int = count(1, "updates of the dual to each of the primal")
+    max_grad_norm: Real | None = clipping_setting()
 
-    # The power of the reward's unit in each metric, with which algorithms undo reward scaling.
     metric_units: ClassVar[dict[str, int]] = {
         "q_value": 1,
         "bellman_residual": 2,
@@ -95,111 +114,146 @@ class SaddlePoint(Configured):
         "dual_grad_norm": 2,
     }
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.oracle is None:
-            if self.dual_lr is None:
-                raise TypeError("SaddlePoint needs dual_lr, or an oracle in place of the dual")
-            return
-        for name in ("dual_lr", "dual_penalty", "dual_schedule", "dual_radius", "trace_decay"):
-            value = getattr(self, name)
-            if not isinstance(value, jax.core.Tracer) and value:
-                raise ValueError(f"{name} belongs to a learned dual, which oracle= replaces")
+    def __check_init__(self) -> None:
+        if self.oracle is not None:
+            given = {name: getattr(self, name) for name in DUAL_SETTINGS}
+            for name, value in (given | {"dual_steps": self.dual_steps - 1}).items():
+                if not isinstance(value, jax.core.Tracer) and value:
+                    raise ValueError(f"{name} belongs to a learned dual, which oracle= replaces")
+        elif self.dual_lr is None and self.lr_ratio is None:
+            raise TypeError(
+                "SaddlePoint needs dual_lr or lr_ratio, or an oracle in place of the dual"
+            )
+        elif self.dual_lr is not None and self.lr_ratio is not None:
+            raise ValueError("give dual_lr or lr_ratio, not both: lr_ratio is primal_lr / dual_lr")
 
-    def init(self, primal: Any, dual: Any = None) -> SaddlePointState:
+    @property
+    def has_dual(self) -> bool:
+        return self.oracle is None
+
+    @property
+    def traces(self) -> tuple[Real, bool]:
+        return self.trace_decay, self.tree_backup
+
+    def init(self, primal: Network, dual: Network = None) -> SaddlePointState:
         """The first state, from two equinox modules that map an observation to action values.
 
         With an oracle, `dual` is not used.
         """
-        dual = dual if self.oracle is None else None
-        if isinstance(dual, Head) and not hasattr(primal, "readout"):
+        dual, dual_optimizer = dual if self.has_dual else None, None
+        if isinstance(dual, Head) and not isinstance(unwrap(primal), Layered):
             raise TypeError("a Head as dual needs a primal with `features` and `readout` methods")
         primal, primal_optimizer = start("primal", self.optimizer, self.primal_lr, primal)
-        dual_optimizer = None
-        if self.oracle is None:
-            dual, dual_optimizer = start("dual", self.optimizer, self.dual_lr, dual)
+        if self.has_dual:
+            dual, dual_optimizer = start("dual", *self._dual_descent, dual)
         count = jnp.zeros((), jnp.int32)
         return SaddlePointState(primal, dual, primal_optimizer, dual_optimizer, count)
 
     @compiled
     def step(
-        self, key: jax.Array, state: SaddlePointState, batch: Transition
+        self, key: PRNGKeyArray, state: SaddlePointState, batch: Transition
     ) -> tuple[SaddlePointState, Metrics]:
         """One simultaneous update of both networks. The metrics describe the state before it."""
-        gradients = eqx.filter_grad(self._surrogate, has_aux=True)
-        (primal_gradient, dual_gradient), metrics = gradients(
-            (state.primal, state.dual), key, checked(batch)
-        )
-        primal, primal_optimizer = descend(
-            "primal",
-            self.optimizer,
-            scheduled(self.primal_lr, self.primal_schedule, state.count),
-            state.primal,
-            primal_gradient,
-            state.primal_optimizer,
-            self.primal_radius,
-        )
+        check_key(STEP, key)
+        check_state(STEP, state, SaddlePointState)
+        batch = checked(batch)
+
+        def directions(state: SaddlePointState) -> tuple[tuple[PyTree, PyTree], Metrics]:
+            networks = (state.primal, state.dual)
+            return eqx.filter_grad(self._surrogate, has_aux=True)(networks, key, batch)
+
+        def dual_alone(_: int, state: SaddlePointState) -> SaddlePointState:
+            return self._dual_step(state, directions(state)[0][1])
+
+        if self.dual_steps > 1:
+            state = jax.lax.fori_loop(1, self.dual_steps, dual_alone, state)
+        (primal_gradient, dual_gradient), metrics = directions(state)
         metrics["primal_grad_norm"] = norm(primal_gradient)
-        dual, dual_optimizer = None, None
-        if self.oracle is None:
-            dual, dual_optimizer = descend(
-                "dual",
-                self.optimizer,
-                scheduled(self.dual_lr, self.dual_schedule, state.count),
-                state.dual,
-                dual_gradient,
-                state.dual_optimizer,
-                self.dual_radius,
-            )
+        state = self._primal_step(state, primal_gradient)
+        if self.has_dual:
             metrics["dual_grad_norm"] = norm(dual_gradient)
-        count = optax.safe_increment(state.count)
-        return SaddlePointState(primal, dual, primal_optimizer, dual_optimizer, count), metrics
+            state = self._dual_step(state, dual_gradient)
+        return dataclasses.replace(state, count=optax.safe_increment(state.count)), metrics
 
     def _surrogate(
-        self, networks: tuple[Any, Any], key: jax.Array, batch: Transition
-    ) -> tuple[jax.Array, Metrics]:
+        self, networks: tuple[Network, Network], key: PRNGKeyArray, batch: Transition
+    ) -> tuple[Scalar, Metrics]:
         """A scalar whose gradients are the two update directions, from one backward pass."""
         primal, dual = networks
         if self.oracle is None:
-            q, mu = _values_and_residuals(primal, dual, batch)
+            q, mu = _values_and_residuals(primal, dual, batch, key)
         else:
+            q = bellman.q_taken("primal", primal, batch, side_key(key))
             key, oracle_key = jax.random.split(key)
-            q = bellman.taken(bellman.outputs("primal", primal, batch, batch.obs), batch)
-        target = bellman.targets(
-            self.operator, key, "primal", primal, batch, self.trace_decay, self.tree_backup
-        )
+        target = bellman.targets(self.operator, key, "primal", primal, batch, *self.traces)
         if self.oracle is not None:
             mu = oracles.ask(self.oracle, oracle_key, self.operator, primal, batch, q - target)
         error = stop_gradient(q - target) - mu
         along_q = mu + self.correction * error
         if self.shift_correction is not None:
-            along_q += self.shift_correction * jnp.mean(q - target)
+            along_q += self.shift_correction * batch.mean(q - target)
         primal_term = stop_gradient(along_q) * q - stop_gradient(mu) * target
         penalty = self.dual_penalty * squared_norm(_output_layer(dual))
         metrics = {
-            "q_value": q.mean(),
-            "bellman_residual": jnp.mean(mu**2),
-            "tracking_error": jnp.mean(error**2),
+            "q_value": batch.mean(q),
+            "bellman_residual": batch.mean(mu**2),
+            "tracking_error": batch.mean(error**2),
         }
-        return jnp.mean(primal_term + error**2 / 2) + penalty / 2, metrics
+        return batch.mean(primal_term + error**2 / 2) + penalty / 2, metrics
+
+    def _primal_step(self, state: SaddlePointState, gradient: PyTree) -> SaddlePointState:
+        primal, optimizer_state = descend(
+            "primal",
+            self.optimizer,
+            scheduled(self.primal_lr, self.primal_schedule, state.count),
+            state.primal,
+            gradient,
+            state.primal_optimizer,
+            self.primal_radius,
+            self.max_grad_norm,
+        )
+        return dataclasses.replace(state, primal=primal, primal_optimizer=optimizer_state)
+
+    def _dual_step(self, state: SaddlePointState, gradient: PyTree) -> SaddlePointState:
+        optimizer, rate = self._dual_descent
+        dual, optimizer_state = descend(
+            "dual",
+            optimizer,
+            scheduled(rate, self.dual_schedule, state.count),
+            state.dual,
+            gradient,
+            state.dual_optimizer,
+            self.dual_radius,
+            self.max_grad_norm,
+        )
+        return dataclasses.replace(state, dual=dual, dual_optimizer=optimizer_state)
+
+    @property
+    def _dual_descent(self) -> tuple[Optimizer, Real]:
+        """The dual's optimiser and its step size, beta."""
+        rate = self.dual_lr if self.lr_ratio is None else self.primal_lr / self.lr_ratio
+        return self.dual_optimizer or self.optimizer, cast(Real, rate)
 
 
-def _values_and_residuals(primal: Any, dual: Any, batch: Transition) -> tuple[jax.Array, jax.Array]:
+def _values_and_residuals(
+    primal: Network, dual: Network, batch: Transition, key: PRNGKeyArray
+) -> tuple[PerSample, PerSample]:
     """Q(s, a) and mu(s, a)."""
     if isinstance(dual, Head):
-        inputs = (batch.obs, batch.action) if batch.continuous else (batch.obs,)
         with blaming("primal", batch.obs):
-            q, features = with_features(primal, batch.reward.shape, *inputs)
+            q, features = with_features(
+                primal, batch.reward.shape, *batch.inputs, key=side_key(key)
+            )
         shape = q.shape[batch.reward.ndim :]
         mu = call_each("dual", dual, shape, batch.reward.shape, stop_gradient(features))
     else:
-        q = bellman.outputs("primal", primal, batch, batch.obs)
-        mu = bellman.outputs("dual", dual, batch, batch.obs, q.shape[-1])
+        q = bellman.outputs("primal", primal, batch, batch.obs, key=side_key(key))
+        mu = bellman.outputs("dual", dual, batch, batch.obs, q.shape[-1], side_key(key, 1))
     return bellman.taken(q, batch), bellman.taken(mu, batch)
 
 
-def _output_layer(network: Any) -> PyTree:
-    def is_layer(node: Any) -> bool:
+def _output_layer(network: Network) -> PyTree:
+    def is_layer(node: PyTree) -> bool:
         return isinstance(node, Dense | eqx.nn.Linear)
 
     layers = [node for node in jax.tree.leaves(network, is_leaf=is_layer) if is_layer(node)]

@@ -1,35 +1,46 @@
 """Semi-gradient temporal-difference learning, with or without a target network."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from pdrl.core import bellman
+from pdrl.core.arguments import check_key, check_state, side_key
 from pdrl.core.compiling import compiled
-from pdrl.core.module import Metrics, Module, PyTree
+from pdrl.core.module import Metrics, Module, Network, PyTree, Scalar, inherits
 from pdrl.core.operators import Operator
 from pdrl.core.projection import norm
-from pdrl.core.settings import Configured, Real, flag, function, part, real
+from pdrl.core.schedules import Schedule
+from pdrl.core.settings import Real, flag, function, part, real
 from pdrl.core.shapes import check_like
 from pdrl.core.transition import Transition, checked
 from pdrl.core.trees import select
-from pdrl.learners.descent import Optimizer, descend, optimizer_setting, scheduled, start
+from pdrl.learners.base import STEP, TRACE_DECAY, TREE_BACKUP, Learner, PerSample
+from pdrl.learners.descent import (
+    Optimizer,
+    clipping_setting,
+    descend,
+    optimizer_setting,
+    scheduled,
+    start,
+)
 
 
 class TDState(Module):
     """The value network `primal`, its delayed copy `target`, and the updates made so far."""
 
-    primal: Any
-    target: Any
+    primal: Network
+    target: Network
     primal_optimizer: optax.OptState
-    count: jax.Array
-    since_sync: jax.Array
+    count: Int[Array, ""]
+    since_sync: Scalar
 
 
-class TD(Configured):
+class TD(Learner):
     """Descends (Q(s, a) - r - discount * V(s'))^2 / 2, with V from the target network.
 
     Attributes:
@@ -46,55 +57,54 @@ class TD(Configured):
     """
 
     operator: Operator = part(("backup",))
-    lr: Real = real()
+    lr: Real = real(doc="the step size")
     optimizer: Optimizer = optimizer_setting(optax.sgd)
     target_period: Real | None = real(None, positive=True)
-    double: bool = flag(False)
-    schedule: Any = function(None)
-    trace_decay: Real = real(0.0, high=1.0)
-    tree_backup: bool = flag(False)
-    max_grad_norm: Real | None = real(None, positive=True)
+    double: bool = flag(False, "double Q-learning")
+    schedule: Schedule | None = function(None)
+    trace_decay: Real = real(0.0, TRACE_DECAY, high=1.0)
+    tree_backup: bool = flag(False, TREE_BACKUP)
+    max_grad_norm: Real | None = clipping_setting()
 
     metric_units: ClassVar[dict[str, int]] = {"q_value": 1, "td_error": 2, "primal_grad_norm": 2}
 
-    def init(self, primal: Any) -> TDState:
+    @property
+    def traces(self) -> tuple[Real, bool]:
+        return self.trace_decay, self.tree_backup
+
+    @property
+    def freezes_targets(self) -> bool:
+        return inherits(self, TD, "step")
+
+    def init(self, primal: Network) -> TDState:
         """The first state, from an equinox module that maps an observation to action values."""
         primal, optimizer_state = start("primal", self.optimizer, self.lr, primal)
         target = None if self.target_period is None else jax.tree.map(jnp.copy, primal)
         return TDState(primal, target, optimizer_state, jnp.zeros((), jnp.int32), jnp.zeros(()))
 
     @compiled
-    def step(self, key: jax.Array, state: TDState, batch: Transition) -> tuple[TDState, Metrics]:
+    def step(self, key: PRNGKeyArray, state: TDState, batch: Transition) -> tuple[TDState, Metrics]:
         """One update. The metrics describe the state before it."""
+        check_key(STEP, key)
+        check_state(STEP, state, TDState)
         batch = checked(batch)
-        return self.regress(state, batch, self.targets(key, state, batch))
+        return self.regress(state, batch, self.targets(key, state, batch), side_key(key))
 
-    def targets(self, key: jax.Array, state: TDState, batch: Transition) -> jax.Array:
+    def targets(self, key: PRNGKeyArray, state: TDState, batch: Transition) -> PerSample:
         """The first half of `step`: what each Q(s, a) is drawn towards."""
-
-        def by(network: Any) -> jax.Array:
-            return bellman.targets(
-                self.operator, key, "primal", network, batch, self.trace_decay, self.tree_backup
-            )
-
         if self.target_period is None:
-            return by(state.primal)
+            return super().targets(key, state, batch)
         check_like("primal's target", state.target, state.primal)
-        if not self.double:
-            return by(state.target)
-
-        def blended(weight: jax.Array) -> jax.Array:
-            return by(lambda *x: (1 - weight) * state.primal(*x) + weight * state.target(*x))
-
-        # V's gradient in Q is the primal's policy, so this is that policy's worth by the target.
-        value, change = jax.jvp(blended, (jnp.zeros(()),), (jnp.ones(()),))
-        return value + change
+        chooser = state.primal if self.double else None
+        return bellman.targets(
+            self.operator, key, "primal", state.target, batch, *self.traces, chooser
+        )
 
     def regress(
-        self, state: TDState, batch: Transition, targets: jax.Array
+        self, state: TDState, batch: Transition, targets: PerSample, key: PRNGKeyArray | None = None
     ) -> tuple[TDState, Metrics]:
         """The second half. Called apart, it lets one set of targets serve many updates."""
-        gradient, metrics = regression_gradient("primal", state.primal, batch, targets)
+        gradient, metrics = regression_gradient("primal", state.primal, batch, targets, key)
         metrics["primal_grad_norm"] = norm(gradient)
         rate = scheduled(self.lr, self.schedule, state.count)
         primal, optimizer_state = descend(
@@ -110,7 +120,7 @@ class TD(Configured):
         count = optax.safe_increment(state.count)
         return TDState(primal, delayed, optimizer_state, count, since_sync), metrics
 
-    def _synced(self, state: TDState, primal: Any) -> tuple[Any, jax.Array]:
+    def _synced(self, state: TDState, primal: Network) -> tuple[Network, Scalar]:
         if self.target_period is None:
             return None, state.since_sync
         # Carrying the remainder keeps a period like 10/3 exact; the slack absorbs its rounding.
@@ -121,13 +131,13 @@ class TD(Configured):
 
 
 def regression_gradient(
-    part: str, network: Any, batch: Transition, targets: jax.Array
+    part: str, network: Network, batch: Transition, targets: PerSample, key: PRNGKeyArray | None
 ) -> tuple[PyTree, Metrics]:
     """The gradient of the mean of (Q(s, a) - target)^2 / 2, and its metrics."""
 
-    def loss(network: Any) -> tuple[jax.Array, Metrics]:
-        q = bellman.taken(bellman.outputs(part, network, batch, batch.obs), batch)
-        error = jnp.mean((q - targets) ** 2)
-        return error / 2, {"q_value": q.mean(), "td_error": error}
+    def loss(network: Network) -> tuple[Scalar, Metrics]:
+        q = bellman.q_taken(part, network, batch, key)
+        error = batch.mean((q - targets) ** 2)
+        return error / 2, {"q_value": batch.mean(q), "td_error": error}
 
     return eqx.filter_grad(loss, has_aux=True)(network)

@@ -1,18 +1,18 @@
 """A small convolutional network for images."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Num, PRNGKeyArray
 
-from pdrl.core.arguments import guarded
+from pdrl.core.arguments import check_key
 from pdrl.core.compiling import stored
-from pdrl.core.module import Module
+from pdrl.core.module import Module, PyTree, inherits
 from pdrl.core.settings import as_count
 from pdrl.core.shapes import check_shape
-from pdrl.networks.mlp import MLP, Dense, drawn_layers
+from pdrl.networks.mlp import MLP, Dense, OutputsAndFeatures, drawn_layers
 
 KERNEL = 3
 # A longer side is halved by each layer, until it is this short.
@@ -39,10 +39,9 @@ class CNN(Module):
     shape: tuple[int, ...] = eqx.field(static=True)
     channels_first: bool = eqx.field(static=True)
 
-    @guarded
     def __init__(
         self,
-        key: jax.Array,
+        key: PRNGKeyArray,
         shape: Sequence[int],
         outputs: int | None,
         hidden: Sequence[int] = (128,),
@@ -50,8 +49,9 @@ class CNN(Module):
         channels: int = 16,
         channels_first: bool = False,
         extra_inputs: int = 0,
-        **options: Any,
+        **options: PyTree,
     ) -> None:
+        check_key("CNN(key, shape, outputs)", key)
         self.shape = tuple(as_count("shape", size) for size in shape)
         self.channels_first = channels_first
         sizes = (*self.shape[1:], self.shape[0]) if channels_first else self.shape
@@ -72,22 +72,27 @@ class CNN(Module):
         inputs = depth * height * width + extra_inputs
         self.head = MLP(jax.random.fold_in(key, 0), inputs, outputs, hidden, **options)
 
-    def __call__(self, image: jax.Array, *extras: jax.Array) -> jax.Array:
+    def __call__(self, image: Num[Array, " *shape"], *extras: Array) -> Array:
         return self.readout(self.features(image, *extras))
 
-    def batched(self, images: jax.Array, *extras: jax.Array) -> tuple[jax.Array, jax.Array]:
+    @property
+    def is_batched(self) -> bool:
+        """As `MLP.is_batched`."""
+        return inherits(self, CNN, "__call__", "features", "readout")
+
+    def batched(self, images: Num[Array, "batch *shape"], *extras: Array) -> OutputsAndFeatures:
         """As `MLP.batched`."""
         return self.head.from_columns(self._columns(images, *extras))
 
-    def features(self, image: jax.Array, *extras: jax.Array) -> jax.Array:
+    def features(self, image: Num[Array, " *shape"], *extras: Array) -> Array:
         """The last hidden layer."""
         return self.head.features(self._columns(*(jnp.asarray(x)[None] for x in (image, *extras))))
 
-    def readout(self, features: jax.Array) -> jax.Array:
+    def readout(self, features: Float[Array, " width"]) -> Array:
         """The outputs, from the last hidden layer."""
         return self.head.readout(features)
 
-    def _columns(self, images: jax.Array, *extras: jax.Array) -> jax.Array:
+    def _columns(self, images: Num[Array, "batch *shape"], *extras: Array) -> Array:
         """The head's inputs, with the batch along the columns.
 
         Each convolution is a matrix product with patches, since `vmap` over runs would turn a
@@ -113,7 +118,7 @@ def _taps(side: int) -> list[range]:
     return [range(i, i + side - kernel + 1) for i in range(kernel)]
 
 
-def _patches(x: jax.Array) -> jax.Array:
+def _patches(x: Float[Array, "channels height width batch"]) -> Float[Array, "_ _ _ batch"]:
     """`x`, of (channels, height, width, batch), with each pixel's neighbours as channels."""
     rows, columns = _taps(x.shape[1]), _taps(x.shape[2])
     x = jnp.pad(x, [(0, 0), (0, 1), (0, 1), (0, 0)])

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from pdrl.core.module import PyTree
 
@@ -22,7 +23,7 @@ class Flatten:
     categories: tuple[int | None, ...] = ()
     starts: tuple[int, ...] = ()
 
-    def __call__(self, obs: PyTree) -> jax.Array:
+    def __call__(self, obs: PyTree) -> Float[Array, " size"]:
         sizes, starts = dict(enumerate(self.categories)), dict(enumerate(self.starts))
         leaves = [
             jax.nn.one_hot(as_index(leaf, starts.get(i, 0)), size)
@@ -43,7 +44,7 @@ class FourierFeatures:
     flatten: Flatten
     size: int
 
-    def __call__(self, obs: PyTree) -> jax.Array:
+    def __call__(self, obs: PyTree) -> Float[Array, " size"]:
         x = self.flatten(obs)
         fixed = np.random.default_rng(0)
         frequency = fixed.normal(size=(x.size, self.size)) * 2 / np.sqrt(x.size)
@@ -51,7 +52,7 @@ class FourierFeatures:
         return jnp.append(jnp.cos(x @ frequency + phase) / np.sqrt(self.size), 1)
 
 
-def as_index(category: jax.Array, start: int = 0) -> jax.Array:
+def as_index(category: Array, start: int = 0) -> Array:
     """A category counted from 0. It may come as a bool, a float, or an integer of any width."""
     # A narrow integer cannot count all the categories that it is compared with.
     index = jnp.asarray(category).astype(int)

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int
 
 from pdrl.core.compiling import stored
-from pdrl.core.module import Module, PyTree
+from pdrl.core.module import Module, PyTree, inherits
 from pdrl.core.settings import as_count
 from pdrl.core.shapes import check_shape
 from pdrl.networks.encoding import as_index
+from pdrl.networks.mlp import OutputsAndFeatures
 
 
 class Tabular(Module):
@@ -23,13 +24,13 @@ class Tabular(Module):
         actions: The number of actions.
     """
 
-    table: jax.Array
+    table: Float[Array, "*states actions"]
 
     def __init__(self, states: int | Sequence[int], actions: int) -> None:
         shape = [as_count("states", size) for size in np.atleast_1d(states)]
         self.table = jnp.zeros((*shape, as_count("actions", actions)))
 
-    def __call__(self, obs: jax.Array) -> jax.Array:
+    def __call__(self, obs: Int[Array, "..."]) -> Float[Array, " actions"]:
         index = jnp.atleast_1d(obs)
         if not jnp.issubdtype(index.dtype, jnp.integer):
             index = jnp.where(as_index(index) == index, as_index(index), -1)
@@ -49,11 +50,11 @@ class Linear(Module):
             continuous actions, where `features(obs, action)` has shape (size,).
     """
 
-    weight: jax.Array
-    basis: Callable[..., jax.Array] = eqx.field(static=True)
+    weight: Float[Array, "size *actions"]
+    basis: Callable[..., Array] = eqx.field(static=True)
 
     def __init__(
-        self, features: Callable[..., jax.Array], size: int, actions: int | None = None
+        self, features: Callable[..., Array], size: int, actions: int | None = None
     ) -> None:
         if not callable(features):
             raise TypeError(f"features must be a function of the observation; got {features!r}")
@@ -62,7 +63,7 @@ class Linear(Module):
         # A module's arrays cannot be hashed as a static field, but a closure over them can.
         self.basis = (lambda *x: features(*x)) if isinstance(features, eqx.Module) else features
 
-    def __call__(self, *inputs: PyTree) -> jax.Array:
+    def __call__(self, *inputs: PyTree) -> Array:
         return self.basis(*inputs) @ self.weight
 
 
@@ -77,17 +78,22 @@ class Head(Module):
         actions: The number of actions, or None if they are continuous.
     """
 
-    weight: jax.Array
-    bias: jax.Array
+    weight: Float[Array, "*actions size"]
+    bias: Float[Array, " *actions"]
 
     def __init__(self, size: int, actions: int | None) -> None:
         per_action = () if actions is None else (as_count("actions", actions),)
         self.weight = jnp.zeros((*per_action, as_count("size", size)))
         self.bias = jnp.zeros(per_action)
 
-    def __call__(self, features: jax.Array) -> jax.Array:
+    def __call__(self, features: Float[Array, " size"]) -> Float[Array, " *actions"]:
         return self.weight @ features + self.bias
 
-    def batched(self, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+    @property
+    def is_batched(self) -> bool:
+        """As `MLP.is_batched`."""
+        return inherits(self, Head, "__call__")
+
+    def batched(self, features: Float[Array, "batch size"]) -> OutputsAndFeatures:
         """The outputs and the features for a batch, in the manner of `MLP.batched`."""
         return stored(self.weight @ features.T + self.bias[..., None]).T, features

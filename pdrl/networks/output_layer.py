@@ -5,29 +5,32 @@ is found from the traced network, so it works for a user's network as it does fo
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import Array
 
-from pdrl.core.module import PyTree
+from pdrl.core.calls import call
+from pdrl.core.module import Network, PyTree, Scalar
 
 
-def scale_outputs(tree: PyTree, network: Any, inputs: tuple[PyTree, ...], factor: Any) -> PyTree:
+def scale_outputs(
+    tree: PyTree, network: Network, inputs: tuple[PyTree, ...], factor: Scalar
+) -> PyTree:
     """`tree`, in which everything with the structure of `network` gives `factor` times as much.
 
     In a learner's state that is the network itself, its target network, and whatever averages
     its optimiser keeps. A network whose last step is not linear is left as it is.
     """
-    structure: Any = jax.tree.structure(network)
+    structure: PyTree = jax.tree.structure(network)
     shapes, whole = jax.tree.flatten(jax.tree.map(_shape, (network, inputs)))
     layer = _output_layer(whole, tuple(shapes))
 
-    def is_copy(node: Any) -> bool:
+    def is_copy(node: PyTree) -> bool:
         return jax.tree.structure(node) == structure
 
-    def scaled(node: Any) -> Any:
+    def scaled(node: PyTree) -> PyTree:
         if not is_copy(node):
             return node
         leaves = enumerate(jax.tree.leaves(node))
@@ -39,18 +42,18 @@ def scale_outputs(tree: PyTree, network: Any, inputs: tuple[PyTree, ...], factor
 
 
 @functools.lru_cache(maxsize=64)
-def _output_layer(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> frozenset[int]:
+def _output_layer(structure: PyTree, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> frozenset[int]:
     """The positions of the weights in which the outputs are jointly linear.
 
     They are the weights whose effect on the outputs depends on none of them.
     """
 
-    def effect(position: int, change: jax.Array, *leaves: jax.Array) -> jax.Array:
-        def outputs(weight: jax.Array) -> jax.Array:
+    def effect(position: int, change: Array, *leaves: Array) -> Array:
+        def outputs(weight: Array) -> Array:
             network, inputs = structure.unflatten(
                 [*leaves[:position], weight, *leaves[position + 1 :]]
             )
-            return jnp.asarray(network(*inputs))
+            return call(network, *inputs)
 
         return jax.jvp(outputs, (leaves[position],), (change,))[1]
 
@@ -67,5 +70,5 @@ def _output_layer(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> f
     return frozenset(layer)
 
 
-def _shape(x: Any) -> jax.ShapeDtypeStruct:
+def _shape(x: PyTree) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(x.shape, x.dtype)

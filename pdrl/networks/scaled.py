@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from pdrl.core.arguments import guarded
+from pdrl.core.arguments import check_key
 from pdrl.core.module import Module, PyTree
 from pdrl.core.settings import as_count
 from pdrl.networks.encoding import Flatten
@@ -26,21 +27,21 @@ class ScaledMLP(Module):
         flatten: Turns the inputs into a vector.
     """
 
-    weights: tuple[jax.Array, ...]
-    output: jax.Array
+    weights: tuple[Float[Array, "outputs inputs"], ...]
+    output: Float[Array, " width"]
     actions: int | None = eqx.field(static=True)
-    flatten: Callable[[PyTree], jax.Array] = eqx.field(static=True)
+    flatten: Callable[[PyTree], Array] = eqx.field(static=True)
 
-    @guarded
     def __init__(
         self,
-        key: jax.Array,
+        key: PRNGKeyArray,
         inputs: int,
         actions: int | None,
         hidden: Sequence[int] = (64, 64),
         *,
-        flatten: Callable[[PyTree], jax.Array] = Flatten(),  # noqa: B008 (immutable)
+        flatten: Callable[[PyTree], Array] = Flatten(),  # noqa: B008 (immutable)
     ) -> None:
+        check_key("ScaledMLP(key, inputs, actions)", key)
         if not len(hidden):
             raise ValueError("hidden needs at least one width: a scaled critic's output is fixed")
         self.actions = None if actions is None else as_count("actions", actions)
@@ -51,13 +52,13 @@ class ScaledMLP(Module):
         self.output = jax.random.uniform(output_key, widths[-1:], minval=-1)
         self.flatten = flatten
 
-    def __call__(self, *inputs: PyTree) -> jax.Array:
+    def __call__(self, *inputs: PyTree) -> Array:
         x = self.flatten(inputs)
         if self.actions is None:
             return self._value(x)
         return jax.vmap(lambda action: self._value(jnp.append(x, action)))(jnp.eye(self.actions))
 
-    def _value(self, x: jax.Array) -> jax.Array:
+    def _value(self, x: Float[Array, " inputs"]) -> Float[Array, ""]:
         x = jnp.append(x, 1)
         for weight in self.weights:
             x = jax.nn.relu(weight @ x) / len(weight) ** 0.5

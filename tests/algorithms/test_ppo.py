@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from pdrl.algorithms.policy_networks import Constant
 from probes import counter, train
 
 import pdrl
-from pdrl.algorithms.policy_networks import Constant
 from pdrl.learners.clipped_actor import ClippedActor, Judged, standardised
 
 KEY = jax.random.key(0)

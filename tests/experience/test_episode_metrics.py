@@ -4,11 +4,11 @@ import chex
 import jax
 import numpy as np
 import pytest
+from pdrl.experience.environments import Environments
 from probes import counter
 
 import pdrl
 from pdrl.envs.task import Task
-from pdrl.experience.environments import Environments
 
 KEY = jax.random.key(0)
 NAMES = ("episodes", "train_return", "episode_length")

@@ -3,11 +3,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from pdrl.experience.environments import Step
 
 from pdrl.core.operators import draw
 from pdrl.core.returns import lambda_returns
 from pdrl.experience import segments
-from pdrl.experience.environments import Step
 from pdrl.experience.exploration import HeldActions
 from pdrl.experience.replay import Replay
 

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from pdrl.experience.rollouts import Chains
 
 from pdrl.core.transition import Transition
 from pdrl.envs.task import Task
 from pdrl.experience.minibatches import windows
-from pdrl.experience.rollouts import Chains
 from pdrl.networks.box import Box
 from pdrl.networks.policies import GaussianPolicy, SoftmaxPolicy
 

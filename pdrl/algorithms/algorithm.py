@@ -1,0 +1,279 @@
+"""What `make` returns: a loop, with its settings under flat names and its calls checked."""
+
+import dataclasses
+import operator
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from pdrl.algorithms import names
+from pdrl.algorithms.assembly import Settings, default
+from pdrl.algorithms.effects import honoured
+from pdrl.algorithms.synonyms import unknown_setting
+from pdrl.core.arguments import check_key, check_state
+from pdrl.core.compiling import compiled
+from pdrl.core.module import Metrics, PyTree, Scalar, unwrap
+from pdrl.core.operators import PerAction
+from pdrl.core.settings import checked
+from pdrl.core.shapes import check_like
+from pdrl.core.versions import Versioned
+from pdrl.envs.task import Task
+from pdrl.experience.dataset import Dataset
+from pdrl.loops.base import Loop, State
+
+# The settings that can hold a user's module, whose fields are then settings too.
+OWN_PARTS = ("learner", "critic_learner", "operator")
+
+
+class Recipe(NamedTuple):
+    """An algorithm's name, a line about it, its flat names, and the function that assembles it."""
+
+    name: str
+    summary: str
+    table: names.Table
+    assemble: Callable[[Any, Settings], Loop]
+
+    @property
+    def fields(self) -> dict[str, dataclasses.Field]:
+        """The declaration of each setting."""
+        return names.declarations(self.table)
+
+    def checked(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of these values that are the algorithm's own settings, vetted and converted."""
+        fields = self.fields
+        return {n: checked(fields[n], n, x) for n, x in values.items() if n in fields}
+
+
+class Algorithm(Versioned):
+    """A complete description of a run. Build one with `pdrl.make`.
+
+    Each setting is also an attribute, as in `algo.gamma`.
+
+    Attributes:
+        loop: The parts, which hold the settings.
+    """
+
+    loop: Loop
+    recipe: Recipe = eqx.field(static=True, repr=False)
+    # Where in the loop each setting is, or None for a switch that went to no part.
+    paths: tuple[tuple[str, str | None], ...] = eqx.field(static=True, repr=False)
+    # The switches, and the settings of parts that are absent, which `replace` may yet bring in.
+    spare_leaves: dict[str, PyTree] = eqx.field(repr=False)
+    spare_static: tuple[tuple[str, Any], ...] = eqx.field(static=True, repr=False)
+
+    @classmethod
+    def assembled(
+        cls,
+        recipe: Recipe,
+        task: Task | Dataset,
+        values: Mapping[str, Any],
+        given: Mapping[str, Any],
+        version: str | None = None,
+    ) -> Self:
+        """The algorithm with checked `values`, and on top of them the user's `given` settings."""
+
+        def build(task: Task | Dataset, changes: Mapping[str, Any], code: Collection[str]) -> Any:
+            own = recipe.checked(names.implied(dict(changes)) | dict(changes))
+            flat = {**values, **own}
+            settings = Settings(recipe.table, flat, {*changes, *code})
+            loop = recipe.assemble(task, settings)
+            paths = dict.fromkeys(settings.consulted) | settings.paths
+            spare = {n: x for n, x in sorted(flat.items()) if paths.get(n) is None}
+            static = {n: x for n, x in spare.items() if _is_static(recipe.fields[n], x)}
+            leaves = {n: x for n, x in spare.items() if n not in static}
+            # A value that is the default anyway would only tell equal algorithms apart.
+            kept = tuple((n, x) for n, x in static.items() if x != default(recipe.fields[n]))
+            return cls(loop, recipe, tuple(sorted(paths.items())), leaves, kept, version=version)
+
+        # Only the assembled parts can tell which names are the algorithm's own, and which are left
+        # for a user's learner, a user's operator or the environment.
+        algo = build(task, {n: x for n, x in given.items() if n in recipe.fields}, ())
+        changes: dict[str, dict[str, Any]] = {}
+        for name, value in given.items():
+            owner, _, field = algo.full_name(name).rpartition(".")
+            changes.setdefault(owner, {})[field] = value
+        own = changes.pop("", {})
+        if changes:
+            if isinstance(task, Task) and (parameters := changes.pop("env", None)):
+                task = task.with_parameters(**parameters)
+            parts = {n: dataclasses.replace(getattr(algo, n), **x) for n, x in changes.items()}
+            values = {**values, **recipe.checked(parts)}
+            own = {n: parts.get(n, x) for n, x in own.items()}
+            algo = build(task, own, parts)
+        algo.loop.check()
+        return algo
+
+    @compiled
+    def init(self, key: PRNGKeyArray, start: State | None = None) -> State:
+        """The first state of a run.
+
+        With `start`, a state of an earlier run, it has that run's networks and scaling. All else
+        begins afresh: environments, replay, optimisers, schedules and exploration.
+        """
+        check_key("init(key)", key)
+        if start is not None:
+            self._check_state("init(key, start=state)", start, training=False)
+        return self.loop.init(key, None if start is None else start.agent)
+
+    @compiled
+    def step(self, key: PRNGKeyArray, state: State) -> tuple[State, Metrics]:
+        """Collect experience, then learn. Metrics are scalars in the environment's units."""
+        check_key("step(key, state)", key)
+        self._check_state("step(key, state)", state, training=True)
+        return self.loop.step(key, state)
+
+    def act(self, key: PRNGKeyArray, state: State, obs: PyTree) -> Array:
+        """The learned policy's action for one raw observation, with no added exploration."""
+        check_key("act(key, state, obs)", key)
+        return self._act(key, state, self._converted("act(key, state, obs)", state, obs))
+
+    def sample(self, key: PRNGKeyArray, state: State, obs: PyTree) -> Array:
+        """An action drawn from the policy, where for `ac` and `ppo` `act` gives its mode."""
+        check_key("sample(key, state, obs)", key)
+        return self._sample(key, state, self._converted("sample(key, state, obs)", state, obs))
+
+    def q_values(self, state: State, obs: PyTree) -> PerAction:
+        """The value of each action at one raw observation, in the environment's reward units."""
+        return self._q_values(state, self._converted("q_values(state, obs)", state, obs))
+
+    def value(self, state: State, obs: PyTree) -> Scalar:
+        """`ppo`'s value of one raw observation, in the environment's reward units."""
+        return self._value(state, self._converted("value(state, obs)", state, obs))
+
+    @property
+    def name(self) -> str:
+        """Its name in `pdrl list`."""
+        return self.recipe.name
+
+    @property
+    def task(self) -> Task | Dataset:
+        """The environment with its parameters, or the log."""
+        return self.loop.task
+
+    @property
+    def stochastic(self) -> bool:
+        """Whether `act` depends on its key."""
+        return self.loop.agent.stochastic
+
+    @property
+    def steps_per_iteration(self) -> int:
+        """The environment steps in one call of `step`."""
+        return self.loop.steps_per_iteration
+
+    @property
+    def num_iterations(self) -> int:
+        """The calls of `step` that make `total_steps`."""
+        return self.loop.num_iterations
+
+    def env_steps(self, state: State) -> Int[np.ndarray, "..."]:
+        """The environment steps that `state` has taken, in 64 bits. Call it outside `jit`."""
+        return np.asarray(state.iteration, np.int64) * self.steps_per_iteration
+
+    def check_runnable(self) -> None:
+        """Refuse settings with which a run of `num_iterations` would learn nothing."""
+        self.loop.check_runnable()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting that is in use, with its value.
+
+        The environment's parameters appear as "env.NAME", and the fields of a user's own learner
+        or operator as "learner.NAME", "critic_learner.NAME" and "operator.NAME".
+        """
+        every, in_use = self._own_settings(), dict(self.paths)
+        values = {name: x for name, x in every.items() if name in in_use}
+        for owner in OWN_PARTS:
+            if dataclasses.is_dataclass(part := values.get(owner)):
+                values |= {
+                    f"{owner}.{f.name}": getattr(part, f.name) for f in dataclasses.fields(part)
+                }
+        parameters = self.task.parameters if isinstance(self.task, Task) else {}
+        return values | {f"env.{name}": value for name, value in parameters.items()}
+
+    @property
+    def all_settings(self) -> dict[str, Any]:
+        """`settings`, and with them those of the parts that are absent."""
+        return self._own_settings() | self.settings
+
+    def full_name(self, name: str) -> str:
+        """`name` as `all_settings` spells it. A prefix such as "env." may be left out."""
+        if name in dict(self.paths):
+            return name
+        known = self.settings
+        matches = [full for full in known if name in (full, full.partition(".")[2])]
+        if matches or name in self.recipe.fields:
+            return [*matches, name][0]
+        short = dict.fromkeys(full.rpartition(".")[2] for full in [*known, *self.recipe.fields])
+        raise ValueError(unknown_setting(self.name, name, short))
+
+    def replace(self, **settings: Any) -> Self:
+        """A checked copy with other settings. One that would have no effect is refused."""
+        return honoured(self.with_settings, settings)
+
+    def with_settings(self, given: Mapping[str, Any]) -> Self:
+        """A copy with other settings, whether or not they have an effect."""
+        if not given:
+            return self
+        return self.assembled(self.recipe, self.task, self._held(), given, self.version)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("loop", "recipe") or name.startswith("_") or name not in self.recipe.fields:
+            raise AttributeError(f"the algorithm has no attribute or setting {name!r}")
+        return self._own_settings()[name]
+
+    def _held(self) -> dict[str, Any]:
+        """The settings that have a value, in the checked form in which they are kept."""
+        in_parts = {n: operator.attrgetter(path)(self.loop) for n, path in self.paths if path}
+        return dict(self.spare_static) | self.spare_leaves | in_parts
+
+    def _own_settings(self) -> dict[str, Any]:
+        held = self._held()
+        return {n: unwrap(held.get(n, default(field))) for n, field in self.recipe.fields.items()}
+
+    @compiled
+    def _act(self, key: PRNGKeyArray, state: State, obs: PyTree) -> Array:
+        self._check_state("act(key, state, obs)", state, training=False)
+        agent = self.loop.agent
+        return agent.actions.playable(agent.exploit(key, state.agent, obs))
+
+    @compiled
+    def _sample(self, key: PRNGKeyArray, state: State, obs: PyTree) -> Array:
+        self._check_state("sample(key, state, obs)", state, training=False)
+        agent = self.loop.agent
+        return agent.actions.playable(agent.sample(key, state.agent, obs))
+
+    @compiled
+    def _q_values(self, state: State, obs: PyTree) -> PerAction:
+        self._check_state("q_values(state, obs)", state, training=False)
+        return self.loop.agent.q_values(state.agent, obs)
+
+    @compiled
+    def _value(self, state: State, obs: PyTree) -> Scalar:
+        self._check_state("value(state, obs)", state, training=False)
+        return self.loop.agent.value(state.agent, obs)
+
+    def _converted(self, usage: str, state: State, obs: PyTree) -> PyTree:
+        """An observation as arrays. A state in its place is the likelier mistake, so it is first."""
+        check_state(usage, state, State)
+        return self.task.observations.convert(obs)
+
+    def _check_state(self, usage: str, state: State, training: bool) -> None:
+        """Refuse a state that these settings could not have made, naming the part."""
+        check_state(usage, state, State)
+        expected = jax.eval_shape(self.init, jax.random.key(0))
+        for name, part in expected.parts().items():
+            check_like(name, state.parts().get(name), part)
+        if not training:
+            check_like("state", state.without_experience(), expected.without_experience())
+        elif state.experience is None and expected.experience is not None:
+            raise ValueError("state has no environments or buffer, so it can act but not train")
+        else:
+            check_like("state", state, expected)
+
+
+def _is_static(field: dataclasses.Field, value: Any) -> bool:
+    return value is None or isinstance(value, str) or field.metadata.get("static", False)

@@ -1,0 +1,16 @@
+"""`dqn`: Q-learning whose targets get no gradient, with replay and a target network."""
+
+from pdrl.algorithms import off_policy
+from pdrl.algorithms.assembly import Settings
+from pdrl.core.operators import Optimality
+from pdrl.envs.task import Task
+from pdrl.experience.dataset import Dataset
+from pdrl.learners.td import TD
+from pdrl.loops.base import Loop
+
+
+def assemble(task: Task | Dataset, settings: Settings) -> Loop:
+    """A `ReplayLoop` around a `ValueAgent`, unless the settings choose rollouts or a log."""
+    learner = off_policy.learner(settings, TD, Optimality)
+    agent = off_policy.value_agent(task, settings, learner)
+    return off_policy.loop(task, settings, agent)

@@ -1,0 +1,19 @@
+"""`pd-soft-q`: soft Q-learning as a saddle point.
+
+Algorithm 3 of "Online Bellman Residue Minimization via Saddle Point Optimization".
+"""
+
+from pdrl.algorithms import off_policy
+from pdrl.algorithms.assembly import Settings
+from pdrl.core.operators import Soft
+from pdrl.envs.task import Task
+from pdrl.experience.dataset import Dataset
+from pdrl.learners.saddle_point import SaddlePoint
+from pdrl.loops.base import Loop
+
+
+def assemble(task: Task | Dataset, settings: Settings) -> Loop:
+    """A `ReplayLoop` around a `ValueAgent`, unless the settings choose rollouts or a log."""
+    learner = off_policy.learner(settings, SaddlePoint, Soft)
+    agent = off_policy.value_agent(task, settings, learner)
+    return off_policy.loop(task, settings, agent)

@@ -1,0 +1,95 @@
+"""A ring of items that XLA updates in place.
+
+All fields of an item lie side by side in one array of 32-bit words, bit for bit. A write is then
+one slice update and a draw one gather, which is several times faster than an array per field.
+"""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, Integer, PRNGKeyArray, UInt32
+
+from pdrl.core.compiling import stored
+from pdrl.core.module import Module, PyTree
+
+Count = Int[Array, ""] | int
+Index = Integer[Array, " batch"]
+
+
+class Ring(Module):
+    """A ring of items. The caller counts the writes, so that vmapped runs can share the count."""
+
+    words: UInt32[Array, "items words"]
+    structure: jax.tree_util.PyTreeDef = eqx.field(static=True)
+    fields: tuple[jax.ShapeDtypeStruct, ...] = eqx.field(static=True)
+    width: int = eqx.field(static=True)
+
+    @classmethod
+    def empty(cls, items: PyTree, capacity: int) -> "Ring":
+        """Room for `capacity` items, rounded up to whole writes of a batch shaped like `items`."""
+        leaves, structure = jax.tree.flatten(items)
+        width = leaves[0].shape[0]
+        fields = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
+        shape = (math.ceil(capacity / width) * width, sum(map(_word_count, fields)))
+        return cls(jnp.zeros(shape, jnp.uint32), structure, fields, width)
+
+    @classmethod
+    def holding(cls, items: PyTree) -> "Ring":
+        """A ring that one write of `items` has filled."""
+        return cls.empty(items, len(jax.tree.leaves(items)[0])).write(0, items)
+
+    def write(self, written: Count, items: PyTree) -> "Ring":
+        """Store a batch after `written` earlier ones, over the oldest if there is no room."""
+        rows = jnp.concatenate([_pack(leaf) for leaf in jax.tree.leaves(items)], axis=1)
+        words = jax.lax.dynamic_update_slice_in_dim(self.words, rows, self.position(written), 0)
+        return Ring(words, self.structure, self.fields, self.width)
+
+    def draw(self, key: PRNGKeyArray, written: Count, size: int) -> Index:
+        """`size` places, uniformly and with replacement, among those that are filled."""
+        filled = self.filled(written)
+        # One draw, where randint takes two. The bias of the remainder is at most filled / 2^32.
+        index = jax.random.bits(key, (size,), jnp.uint32) % filled.astype(jnp.uint32)
+        # Unless it is stored, XLA takes the remainder anew for every word of a row.
+        return stored(index)
+
+    def items(self, index: Index | slice = slice(None)) -> PyTree:
+        """The items in these places."""
+        rows = self.words.at[index].get(mode="promise_in_bounds")
+        leaves, start = [], 0
+        for field in self.fields:
+            leaves.append(_unpack(rows[:, start : start + _word_count(field)], field))
+            start += _word_count(field)
+        return jax.tree.unflatten(self.structure, leaves)
+
+    def position(self, written: Count) -> Count:
+        """Where a batch goes after `written` earlier ones."""
+        return written % self._slots * self.width
+
+    def filled(self, written: Count) -> Int[Array, ""]:
+        """The number of items after `written` batches."""
+        return jnp.clip(written, 1, self._slots) * self.width
+
+    @property
+    def _slots(self) -> int:
+        return len(self.words) // self.width
+
+
+def _word_count(field: jax.ShapeDtypeStruct) -> int:
+    return math.ceil(field.size * (1 if field.dtype == bool else 8 * field.dtype.itemsize) / 32)
+
+
+def _pack(leaf: Array) -> UInt32[Array, "items words"]:
+    flat = leaf.reshape(len(leaf), -1)
+    flat = jnp.packbits(flat, axis=1) if flat.dtype == bool else flat
+    padding = -flat.shape[1] % max(4 // flat.dtype.itemsize, 1)
+    return jnp.pad(flat, ((0, 0), (0, padding))).view(jnp.uint32)
+
+
+def _unpack(words: UInt32[Array, "items words"], field: jax.ShapeDtypeStruct) -> Array:
+    if field.dtype == bool:
+        flat = jnp.unpackbits(words.view(jnp.uint8), axis=1).astype(bool)
+    else:
+        flat = words.view(field.dtype)
+    return flat[:, : field.size].reshape(len(words), *field.shape)

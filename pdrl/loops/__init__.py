@@ -1,0 +1,1 @@
+"""The loops that join an agent to its data: replay, rollouts and logs."""
