@@ -1,5 +1,8 @@
 """The sweeps under tests/data/format1, as the calls that a user made, and what is asked of them."""
 
+from typing import Any, NamedTuple
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -61,6 +64,29 @@ def on_the_log():
     return [general(name, log(), **sizes) for name in ("qrc", "pd-eval")]
 
 
+class Shrinking(eqx.Module):
+    """A learner of a user's own, whose update shrinks the weights."""
+
+    class State(NamedTuple):
+        primal: Any
+
+    def init(self, primal):
+        return self.State(primal)
+
+    def step(self, key, state, batch):
+        return jax.tree.map(lambda x: 0.99 * x, state), {"reward": batch.reward.mean()}
+
+
+def with_own_code():
+    def critic(key):
+        return eqx.nn.MLP(4, "scalar", 4, 1, key=key)
+
+    return [
+        general("ppo", "CartPole-v1", batch_size=32, critic=critic, **ROLLOUTS),
+        general("dqn", "CartPole-v1", learner=Shrinking(), **REPLAY),
+    ]
+
+
 # For each folder, the algorithms and the other arguments of its sweep.
 SWEEPS = {
     "replay": (
@@ -93,9 +119,10 @@ SWEEPS = {
         lambda: pdrl.make("pd-q", "CartPole-v1", preset="paper", **REPLAY),
         {"seeds": [3, 5], "grid": {"primal_lr": [1e-3, 1e-2], "gravity": [4.9, 9.8]}},
     ),
+    "own-code": (with_own_code, {}),
     "unfinished": (lambda: general("dqn", "CartPole-v1", **REPLAY), {"seeds": 6}),
 }
-NEED_THEIR_CODE = ("table", "dataset")
+NEED_THEIR_CODE = ("table", "dataset", "own-code")
 
 
 def sweep(name, out, **more):

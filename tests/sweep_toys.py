@@ -7,48 +7,69 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from pdrl.algorithms.base import Algorithm, State
 
 import pdrl
+from pdrl.algorithms.algorithm import Algorithm, Recipe
+from pdrl.algorithms.names import Part
 from pdrl.core.module import Module
 from pdrl.core.settings import count, function, real
-from pdrl.envs.observations import Observations
-from pdrl.exact import diagnostics
+from pdrl.loops.base import Loop, State
 
 
-class Logged(Module):
-    """Stands where a dataset does: arrays, and nothing to be evaluated in."""
+class Walker(Module):
+    """Stands for an agent and for its actions. Its action is its position."""
 
-    rows: Any
-    name, label, interactive = None, "logged", False
+    stochastic = False
 
     @property
-    def parameters(self):
-        return {}
+    def actions(self):
+        return self
 
-    @property
-    def observations(self):
-        return Observations.of(jnp.zeros(()), None)
+    def playable(self, choice):
+        return choice
+
+    def exploit(self, key, position, obs):
+        return position
+
+    def check(self):
+        pass
+
+    def check_runnable(self, steps):
+        pass
 
 
 class WalkState(State):
-    position: jax.Array
     key: jax.Array
     nothing: jax.Array
 
+    @property
+    def position(self):
+        return self.agent
 
-class Walk(Algorithm):
+
+class Walk(Loop):
     """A random walk that moves by `drift + noise * normal` a step, and recalls past positions."""
 
+    data: Any = None
+    agent: Walker = Walker()
     drift: Any = real(1.0)
     noise: Any = real(1.0)
+    num_envs: int = count(1)
     buffer_size: int = count(4)
     batch_size: int = count(1)
     bend: Any = function(None)
 
-    def init(self, key):
+    @property
+    def task(self):
+        return self.data
+
+    @property
+    def steps_per_iteration(self):
+        return self.num_envs
+
+    def init(self, key, start=None):
         experience = jnp.zeros(self.buffer_size)
-        return WalkState(jnp.zeros((), jnp.int32), experience, jnp.zeros(()), key, jnp.zeros(0))
+        return WalkState(jnp.zeros((), jnp.int32), jnp.zeros(()), experience, key, jnp.zeros(0))
 
     def step(self, key, state):
         slot = state.iteration % self.buffer_size
@@ -59,26 +80,23 @@ class Walk(Algorithm):
             state,
             iteration=state.iteration + 1,
             experience=state.experience.at[slot].set(position),
-            position=position,
+            agent=position,
         )
         return after, {"drift_seen": self.drift, "past_error": state.experience[slot]}
 
-    def act(self, key, state, obs):
-        return state.position
+
+def log(size, reward=1):
+    zeros = np.zeros(size)
+    return pdrl.Dataset(zeros, zeros, reward + zeros, zeros, zeros)
 
 
-def _unless_a_walk(for_sweep):
-    return lambda algo, state: {} if isinstance(algo, Walk) else for_sweep(algo, state)
-
-
-# A walk has no values whose error a sweep could estimate.
-diagnostics.for_sweep = _unless_a_walk(diagnostics.for_sweep)
-DATA = Logged(np.arange(100, dtype=np.float32))
+NAMES = (Part(Walk, "", "gamma total_steps drift noise num_envs buffer_size batch_size bend"),)
+WALK = Recipe("walk", "", NAMES, lambda task, settings: settings.build(Walk, data=task))
 POSITION = {"position": lambda algo, state: state.position}
 
 
-def walk(task=DATA, **settings):
-    return Walk(name="walk", task=task, total_steps=100).replace(**settings)
+def walk(task=None, **settings):
+    return Algorithm.assembled(WALK, task or log(100), {"total_steps": 100}, {}).replace(**settings)
 
 
 def small(name="pd-q", env="CartPole-v1", **settings):

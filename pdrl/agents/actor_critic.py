@@ -1,4 +1,4 @@
-"""The agent of the last-iterate actor-critic: fit the critic to each rollout, then step the actor."""
+"""The last-iterate actor-critic: fit the critic to each rollout, then step the actor."""
 
 import dataclasses
 import math

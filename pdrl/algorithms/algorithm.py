@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from pdrl.algorithms import names
+from pdrl.algorithms import diagnostics, names
 from pdrl.algorithms.assembly import Settings, default
 from pdrl.algorithms.effects import honoured
 from pdrl.algorithms.synonyms import unknown_setting
@@ -144,6 +144,16 @@ class Algorithm(Versioned):
         """`ppo`'s value of one raw observation, in the environment's reward units."""
         return self._value(state, self._converted("value(state, obs)", state, obs))
 
+    @compiled
+    def diagnostics(self, state: State) -> Metrics:
+        """How far a run is from the exact answer, in the environment's reward units.
+
+        It is empty if the environment has no exact answers. Means are weighted by where the data
+        of `behaviour` fall, or those of a uniform policy if there is no fixed behaviour. On a log
+        it holds `estimated_value_error`.
+        """
+        return diagnostics.figures(self.loop, state)
+
     @property
     def name(self) -> str:
         """Its name in `pdrl list`."""
@@ -257,7 +267,7 @@ class Algorithm(Versioned):
         return self.loop.agent.value(state.agent, obs)
 
     def _converted(self, usage: str, state: State, obs: PyTree) -> PyTree:
-        """An observation as arrays. A state in its place is the likelier mistake, so it is first."""
+        """An observation as arrays, once it is clear that it was not swapped with the state."""
         check_state(usage, state, State)
         return self.task.observations.convert(obs)
 

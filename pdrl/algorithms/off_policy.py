@@ -63,7 +63,7 @@ def value_agent(task: Task | Dataset, settings: Settings, learner: Learner) -> V
 
 
 def loop(task: Task | Dataset, settings: Settings, agent: ValueAgent) -> Loop:
-    """The loop on a log, on rollouts or with replay, with the learner's timing laid over its run."""
+    """The loop on a log, on rollouts or with replay. The learner's schedules span its run."""
     made: LoggedLoop | RolloutLoop | ReplayLoop
     if isinstance(task, Dataset):
         made = settings.build(LoggedLoop, agent=agent, data=task)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from pdrl.algorithms.base import Algorithm
+from pdrl.algorithms.algorithm import Algorithm
 from pdrl.analysis import statistics
 from pdrl.core.module import Module, PyTree
 from pdrl.core.settings import unknown

@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from pdrl.core.settings import unknown
-from pdrl.experience.environments import PER_EPISODE
+from pdrl.experience.collector import PER_EPISODE
 from pdrl.sweeps import labels
 
 RESAMPLES = 2000

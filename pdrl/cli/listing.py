@@ -10,7 +10,6 @@ from rich.text import Text
 from pdrl import reproduce
 from pdrl.algorithms import presets
 from pdrl.algorithms.catalogue import ALGORITHMS, make
-from pdrl.core.settings import setting_fields
 from pdrl.envs import registry
 from pdrl.sweeps import labels
 
@@ -29,10 +28,12 @@ def catalogue() -> None:
 def settings(name: str, env: str, preset: str | None) -> None:
     """The settings of an algorithm on an environment, with their values in a preset."""
     algo = make(name, env, preset=preset)
-    docs = {name: field.metadata["doc"] for name, field in setting_fields(algo).items()}
+    docs = {name: field.metadata["doc"] for name, field in algo.recipe.fields.items()}
     rows = [(name, labels.text(x), docs.get(name, "")) for name, x in algo.settings.items()]
     print(f"{algo.name} on {algo.task.label}")
     _print(("setting", "value", "meaning"), rows)
+    absent = [(name, doc) for name, doc in docs.items() if name not in algo.settings]
+    _print(("with other parts", "meaning"), absent)
 
 
 def _print(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -29,7 +29,7 @@ def check_state(usage: str, state: object, expected: type) -> None:
 
 
 def side_key(key: PRNGKeyArray, number: int = 0) -> PRNGKeyArray:
-    """A key that is independent of all that is drawn or split from `key`. Each number gives another.
+    """For each number, a key that is independent of all that is drawn or split from `key`.
 
     Unlike a split, it costs nothing when it goes unused, as a greedy policy leaves it.
     """

@@ -1,23 +1,22 @@
 """A gymnax environment and its parameters, checked once and given one regular interface."""
 
 import dataclasses
-import math
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from pdrl.core import versions
 from pdrl.core.module import PyTree
 from pdrl.core.operators import check_probabilities
 from pdrl.core.trees import select, strongly_typed
 from pdrl.envs import parameters, registry
-from pdrl.envs.actions import MAX_LISTED, Actions
+from pdrl.envs.actions import Actions
 from pdrl.envs.mdp import FiniteMDP
 from pdrl.envs.observations import Observations
 from pdrl.envs.spaces import bounds_of
@@ -56,8 +55,6 @@ class Task(versions.Versioned):
     name: str | None = eqx.field(static=True)
     observations: Observations = eqx.field(static=True)
     actions: Actions = eqx.field(static=True)
-
-    interactive: ClassVar[bool] = True  # A logged dataset, which can stand in for a task, is not.
 
     @classmethod
     def of(cls, env: Any) -> "Task":
@@ -185,37 +182,11 @@ class Task(versions.Versioned):
         """What `step` takes for an action's number or a point in the box, or a batch of them."""
         return self.actions.playable(choice)
 
-    def count_actions(self, bins: int) -> int:
-        """The number of actions, once continuous ones are cut into `bins` values per dimension."""
-        return self.num_actions or bins ** math.prod(self.action_shape)
-
-    def check_bins(self, bins: int) -> None:
-        """Refuse continuous actions that cannot be cut into bins."""
-        if self.num_actions is not None:
-            return
-        if self.count_actions(bins) > MAX_LISTED:
-            raise ValueError(
-                f"action_bins={bins} on actions of shape {self.action_shape} makes "
-                f"{self.count_actions(bins):,} actions, and the limit is {MAX_LISTED:,}"
-            )
-        for bound in self.action_bounds():
-            if not isinstance(bound, jax.core.Tracer) and not np.all(np.abs(bound) < 1e30):
-                raise ValueError(f"action_bins needs bounded actions; {self.label} has {bound}")
-
     def check_policy(self, name: str, policy: Callable[[PyTree], Array], num_actions: int) -> None:
         """Refuse a policy that does not give probabilities at a first observation."""
         with jax.ensure_compile_time_eval():
             obs, _ = self.reset(jax.random.key(0))
             check_probabilities(name, policy, obs, num_actions)
-
-    def env_action(self, index: Int[Array, ""], bins: int) -> Array:
-        """What `step` takes for action number `index`. Bins run from bound to bound, evenly."""
-        if self.num_actions is not None:
-            return self.playable(index)
-        low, high = self.action_bounds()
-        digits = jnp.stack(jnp.unravel_index(index, (bins,) * low.size)).reshape(low.shape)
-        share = digits / (bins - 1)
-        return self.playable((1 - share) * low + share * high)
 
 
 def _typed(key: PRNGKeyArray) -> Array:

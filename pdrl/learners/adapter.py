@@ -3,7 +3,6 @@
 This is the one place that asks such an object which of the optional members it has.
 """
 
-
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
@@ -48,7 +47,7 @@ class Adapted(Learner):
     def require_weights_and_masks(self, setting: str) -> None:
         if not getattr(self.inner, "reads_weights_and_masks", False):
             raise ValueError(
-                f"{setting} needs a learner that honours batch.weight and batch.next_mask. If yours "
+                f"{setting} needs a learner that honours batch.weight and batch.next_mask. If it "
                 f"does, give its class reads_weights_and_masks = True; if not, switch {setting} off"
             )
 

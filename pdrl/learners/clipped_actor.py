@@ -79,7 +79,9 @@ class ClippedActor(Configured):
         noise = jax.random.normal(key, batch.draw.shape)
 
         def loss(actor: Actor) -> tuple[Scalar, Metrics]:
-            policy: PyTree = actor.distribution(batch.obs, advantage.shape, batch.mask, side_key(key))
+            policy: PyTree = actor.distribution(
+                batch.obs, advantage.shape, batch.mask, side_key(key)
+            )
             change = jax.vmap(type(policy).log_prob)(policy, batch.draw) - batch.log_prob
             ratio = jnp.exp(jnp.minimum(change, LARGEST_LOG_RATIO))
             clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)

@@ -9,10 +9,10 @@ import jax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from pdrl.algorithms import effects
-from pdrl.algorithms.base import Algorithm
+from pdrl.algorithms.algorithm import Algorithm
 from pdrl.algorithms.evaluation import mean_return
 from pdrl.core.module import Metrics, PyTree
-from pdrl.exact import diagnostics
+from pdrl.envs.task import Task
 from pdrl.sweeps.trainable import MetricFunctions, Point, Settings, Trainable
 
 # The return that counts as solving a task, and the time limit for which it holds.
@@ -57,14 +57,14 @@ class AlgorithmAdapter(Trainable):
     def evaluate(
         self, key: PRNGKeyArray, state: PyTree, episodes: Int[Array, ""], sizes: Collection[int]
     ) -> Metrics:
-        scores = dict(diagnostics.for_sweep(self.algo, state))
+        scores = dict(self.algo.diagnostics(state.without_experience()))
         if self.plays_episodes:
             scores["return"] = mean_return(self.algo, key, state, episodes, sizes)
         return scores
 
     @property
     def settings(self) -> Settings:
-        return self.algo.settings
+        return self.algo.all_settings
 
     def with_settings(self, given: Settings, versions: dict[Hashable, str]) -> Self:
         algo = effects.applied(self.algo.with_settings, given, versions).algo
@@ -103,12 +103,12 @@ class AlgorithmAdapter(Trainable):
 
     @property
     def plays_episodes(self) -> bool:
-        return self.algo.task.interactive
+        return isinstance(self.algo.task, Task)
 
     @property
     def solved_at(self) -> float:
         task = self.algo.task
-        if not self.plays_episodes or task.name not in SOLVED:
+        if not isinstance(task, Task) or task.name not in SOLVED:
             return math.nan
         threshold, limit = SOLVED[task.name]
         return float(threshold) if task.parameters["max_steps_in_episode"] == limit else math.nan

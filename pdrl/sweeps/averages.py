@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdrl.core.module import Metrics
-from pdrl.experience.environments import EPISODES, PER_EPISODE
+from pdrl.experience.collector import EPISODES, PER_EPISODE
 from pdrl.sweeps.arrays import Arrays
 
 

@@ -2,17 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from pdrl.algorithms.base import Algorithm
-from pdrl.algorithms.catalogue import ALGORITHMS
+from pdrl.algorithms.algorithm import Algorithm
+from pdrl.algorithms.catalogue import ALGORITHMS, restored
 from pdrl.core import programs
-from pdrl.core.module import PyTree, unwrap
-from pdrl.core.settings import setting_fields
+from pdrl.core.module import PyTree
 from pdrl.envs.task import Task
 from pdrl.learners.descent import OPTIMIZERS
 from pdrl.sweeps import fields, labels, runner
@@ -118,35 +116,34 @@ def _entry(label: str, trainable: Trainable) -> Json:
 
 def _algorithm(label: str, algo: Algorithm) -> Json:
     # Settings that have no effect here may have one at a point of the sweep.
-    settings = {name: unwrap(getattr(algo, name)) for name in setting_fields(algo)} | algo.settings
+    settings, task = algo.all_settings, algo.task
     return {
         "label": label,
         "name": algo.name,
-        "env": algo.task.name or {"code": algo.task.label},
+        "env": (isinstance(task, Task) and task.name) or {"code": task.label},
         "settings": {name: _value(value) for name, value in settings.items()},
-        "env_arrays": digest(
-            jax.tree.leaves(algo.task if algo.task.interactive else algo.task.rows)
-        ),
+        "env_arrays": digest(jax.tree.leaves(task if isinstance(task, Task) else task.rows)),
     }
 
 
 def _rebuilt(entry: Json, given: Algorithm | None = None) -> Algorithm:
     """The algorithm with the stored settings, and with the code that `given` holds."""
-    task: Any = given.task if given else Task.of(_plain("environment", entry["env"], "algo"))
-    cls, settings = ALGORITHMS[entry["name"]].cls, entry["settings"]
+    task = given.task if given else Task.of(_plain("environment", entry["env"], "algo"))
+    settings = entry["settings"]
     parameters = {
         name: value
-        for name, default in task.parameters.items()
+        for name, default in (task.parameters if isinstance(task, Task) else {}).items()
         if not isinstance(value := settings.get(f"env.{name}", {}), dict)
         and value != _value(default)
     }
+    if parameters and isinstance(task, Task):
+        task = task.with_stored_parameters(**parameters)
     own = {
         name: getattr(given, name) if given and isinstance(x, dict) else _plain(name, x, "algo")
         for name, x in settings.items()
-        if name in setting_fields(cls)
+        if name in ALGORITHMS[entry["name"]].fields
     }
-    task = task.with_stored_parameters(**parameters) if parameters else task
-    return cls(name=entry["name"], task=task, version=given.version if given else None, **own)
+    return restored(entry["name"], task, own, given.version if given else None)
 
 
 def _plain(name: str, value: Json, argument: str) -> Json:

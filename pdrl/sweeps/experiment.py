@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from pdrl.algorithms import effects
-from pdrl.algorithms.base import Algorithm
+from pdrl.algorithms.algorithm import Algorithm
 from pdrl.core.arguments import is_key
 from pdrl.core.module import PyTree
 from pdrl.core.settings import as_count

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from pdrl.algorithms.base import Algorithm
-from pdrl.envs.observations import Observations
+from pdrl.algorithms.algorithm import Algorithm
 from pdrl.sweeps.arrays import Arrays
 
 # Format 1 clipped standardised observations here. Its policies were trained with that clip.
@@ -12,10 +11,10 @@ FORMAT_1_CLIP = 10.0
 
 def upgraded(state: Arrays, version: int, algo: Algorithm) -> Arrays:
     """One run's state from a folder of this format, with the same values and actions as it had."""
-    return _from_format_1(state, algo.task.observations) if version == 1 else state
+    return _from_format_1(state, algo) if version == 1 else state
 
 
-def _from_format_1(old: Arrays, observations: Observations) -> Arrays:
+def _from_format_1(old: Arrays, algo: Algorithm) -> Arrays:
     new = dict(old)
     batches, unit = new.pop("scaling.batches"), old["scaling.reward_unit"]
     new |= {
@@ -27,7 +26,7 @@ def _from_format_1(old: Arrays, observations: Observations) -> Arrays:
         "scaling.rewards.count": batches,
         "scaling.rewards.horizons": batches,
     }
-    for i, leaf in enumerate(observations.leaves):
+    for i, leaf in enumerate(algo.task.observations.leaves):
         if (mean := old.get(f"scaling.moments.{i}.mean")) is not None:
             # A grid shared its moments among its entries, so each now gets a copy.
             moments = {"mean": mean, "variance": old[f"scaling.moments.{i}.variance"]}
@@ -35,4 +34,9 @@ def _from_format_1(old: Arrays, observations: Observations) -> Arrays:
             for name, x in moments.items():
                 new[f"scaling.moments.{i}.{name}"] = np.full(leaf.shape, x, mean.dtype)
     new.setdefault("learner.count", old["iteration"])  # The fitted critic kept none.
-    return new
+    if algo.name == "ppo" and algo.critic is not None:
+        # A user's critic was held in a wrapper, as `network`. So were its optimiser's averages.
+        new = {n.replace(".network.", ".", n.startswith("learner.")): x for n, x in new.items()}
+    iteration = new.pop("iteration")
+    agent = {f"agent.{name}": x for name, x in new.items()}
+    return agent | {"agent.trained": np.array(True), "iteration": iteration}

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from pdrl.experience.environments import EPISODES
+from pdrl.experience.collector import EPISODES
 from pdrl.sweeps import arrays, averages
 from pdrl.sweeps.arrays import Arrays
 from pdrl.sweeps.experiment import RECORDS, Experiment

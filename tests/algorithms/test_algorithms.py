@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import Mesh, PartitionSpec
-from pdrl.experience.environments import PER_EPISODE
 from probes import counter, train
 
 import pdrl
 from pdrl.algorithms.catalogue import ALGORITHMS
+from pdrl.experience.collector import PER_EPISODE
 
 pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
 KEY = jax.random.key(0)

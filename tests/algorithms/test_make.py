@@ -116,7 +116,7 @@ def test_ordinary_spellings_give_the_same_algorithm():
 
 def test_the_last_given_of_ratio_and_dual_rate_holds():
     def dual_rate(algo):
-        return float(algo._default_learner().dual_lr)
+        return float(algo.loop.agent.learner._dual_descent[1])
 
     algo = pdrl.make("pd-q", "CartPole-v1", primal_lr=1.0, lr_ratio=0.5)
     assert dual_rate(algo.replace(primal_lr=2)) == 4
@@ -182,7 +182,7 @@ def test_a_wrapper_that_forgets_the_final_observation_is_refused():
 def test_an_operator_given_with_a_learner_becomes_that_learner_s():
     learner = pdrl.SaddlePoint(pdrl.Optimality(), 1e-3, 1e-2)
     algo = pdrl.make("pd-q", "CartPole-v1", learner=learner, operator=pdrl.Soft(2.0))
-    assert algo.bellman_operator.temperature == 2
+    assert algo.loop.agent.operator.temperature == 2
 
 
 @pytest.mark.parametrize(

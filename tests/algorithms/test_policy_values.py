@@ -129,7 +129,8 @@ def test_an_action_with_no_rows_is_neither_taken_nor_bootstrapped_from(name):
     assert 1 not in jax.vmap(lambda key, x: algo.act(key, state, x))(keys, obs[:500])
     bonus = 0.1 * np.log(3) * (name == "pd-soft-q")
     values = algo.q_values(state, [0.0, 0.0])
-    assert values[1] == -np.inf and values[2] == pytest.approx(bonus - 2, abs=0.1)
+    assert values[2] == pytest.approx(bonus - 2, abs=0.1)
+    assert (values[1] == -np.inf) == (name != "pd-eval")
 
 
 def test_in_a_table_an_action_needs_rows_in_that_very_state():

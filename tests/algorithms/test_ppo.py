@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from pdrl.algorithms.policy_networks import Constant
 from probes import counter, train
 
 import pdrl
-from pdrl.learners.clipped_actor import ClippedActor, Judged, standardised
+from pdrl.learners.clipped_actor import ClippedActor, PolicyBatch, standardised
+from pdrl.networks.policies import Constant
 
 KEY = jax.random.key(0)
 
@@ -24,7 +24,7 @@ def test_the_clipped_step_matches_its_closed_form():
 
     learner = ClippedActor(lr=0.5, optimizer=optax.sgd, entropy_bonus=0.1)
     state = learner.init(pdrl.SoftmaxPolicy(Constant(jnp.asarray(logits))))
-    batch = Judged(np.zeros(40), action, np.log(chance[action] / ratio), advantage)
+    batch = PolicyBatch(np.zeros(40), action, np.log(chance[action] / ratio), advantage)
     state, metrics = learner.step(KEY, state, batch)
     expected = logits + 0.5 * (gain + 0.1 * entropy_slope)
     np.testing.assert_allclose(state.actor.logits.value, expected, atol=1e-5)
@@ -57,7 +57,7 @@ def test_your_own_critic_may_give_a_scalar_or_one_value(size):
 def test_action_values_are_refused_with_what_to_call():
     algo = pdrl.make("ppo", counter())
     with pytest.raises(TypeError, match=r"value\(state, obs\)"):
-        algo.q_values(None, [0.0])
+        algo.q_values(algo.init(KEY), [0.0])
 
 
 def test_a_minibatch_of_one_is_refused():

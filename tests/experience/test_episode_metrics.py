@@ -4,11 +4,9 @@ import chex
 import jax
 import numpy as np
 import pytest
-from pdrl.experience.environments import Environments
 from probes import counter
 
 import pdrl
-from pdrl.envs.task import Task
 
 KEY = jax.random.key(0)
 NAMES = ("episodes", "train_return", "episode_length")
@@ -45,12 +43,12 @@ def test_a_step_reports_the_episodes_that_ended_in_it(name, settings, expected):
 
 
 def test_the_means_are_over_the_episodes_that_ended_and_no_others():
-    task = Task.of(counter(bonus=10.0, max_steps_in_episode=1))
-    environments = Environments.start(task, KEY, 3)
+    collector = pdrl.Collector(counter(bonus=10.0, max_steps_in_episode=1), 3)
+    environments = collector.init(KEY)
     for actions, mean in [([[0, 0, 1], [1, 1, 0]], 6), ([[1, 1, 1]], 11)]:
         for action in actions:
-            environments, _ = environments.step(task, KEY, np.array(action))
-        environments, metrics = environments.report()
+            environments, _ = collector.step(KEY, environments, np.array(action))
+        environments, metrics = collector.report(environments)
         assert [metrics[name] for name in NAMES] == [3 * len(actions), mean, 1]
 
 

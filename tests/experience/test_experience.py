@@ -3,13 +3,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from pdrl.experience.environments import Step
 
 from pdrl.core.operators import draw
 from pdrl.core.returns import lambda_returns
-from pdrl.experience import segments
-from pdrl.experience.exploration import HeldActions
+from pdrl.experience.collector import Step
+from pdrl.experience.exploration import EpsilonGreedy, Situation
 from pdrl.experience.replay import Replay
+from pdrl.experience.ring import Ring
 
 KEY = jax.random.key(0)
 
@@ -18,10 +18,10 @@ KEY = jax.random.key(0)
     "added, expected", [(2, {(0, 1), (1, 2)}), (5, {(2, 3), (3, 4), (4, 5)})], ids=["new", "full"]
 )
 def test_replay_never_draws_unfilled_or_overwritten_slots(added, expected):
-    replay = Replay.empty((jnp.zeros(1), jnp.zeros(1)), capacity=3)
+    replay = Ring.empty((jnp.zeros(1), jnp.zeros(1)), capacity=3)
     for i in range(added):
         replay = replay.write(jnp.int32(i), (jnp.full(1, i + 0.0), jnp.full(1, i + 1.0)))
-    pairs = np.stack(replay.sample(KEY, jnp.int32(added), 3000), axis=1)
+    pairs = np.stack(replay.items(replay.draw(KEY, jnp.int32(added), 3000)), axis=1)
     drawn, counts = np.unique(pairs, axis=0, return_counts=True)
     assert set(map(tuple, drawn)) == expected
     np.testing.assert_allclose(counts / 3000, 1 / len(expected), atol=0.04)
@@ -35,7 +35,7 @@ def test_replay_keeps_every_dtype_bit_for_bit():
         "half": jnp.array([0.1], jnp.float16),
         "floats": jnp.array([[1e-30, -jnp.inf]]),
     }
-    drawn = Replay.empty(item, 4).write(jnp.int32(0), item).sample(KEY, jnp.int32(1), 1)
+    drawn = Ring.empty(item, 4).write(jnp.int32(0), item).items(slice(1))
     chex.assert_trees_all_equal(drawn, item, strict=True)
 
 
@@ -46,8 +46,13 @@ def test_segments_match_a_plain_loop(n):
     obs, next_obs, reward = rng.normal(size=(3, *shape)).astype(np.float32)
     terminated, truncated = rng.random((2, *shape)) < 0.2
     steps = Step(obs, np.ones(shape, np.int32), reward, terminated, truncated, next_obs)
-    history = segments.empty_history(jax.tree.map(lambda x: x[0], steps), n)
-    made = jax.vmap(lambda s: s.transition(0.5))(jax.lax.scan(segments.extend, history, steps)[1])
+    replay = Replay(buffer_size=0, n_step=n)
+
+    def newest(state, step):
+        state = replay.add(state, step, 0)
+        return state, replay.sample(KEY, state, 0, 0.5)[0]
+
+    made = jax.lax.scan(newest, replay.init(jax.tree.map(lambda x: x[0], steps)), steps)[1]
     made = jax.device_get(made)
     for start, env in np.ndindex(30 - n + 1, 3):
         total, last = 0, start
@@ -69,10 +74,14 @@ def test_lambda_returns_stop_at_a_time_out():
 
 @pytest.mark.parametrize("max_hold", [1, 9])
 def test_epsilon_is_the_share_of_random_steps_however_long_they_are_held(max_hold):
-    def explore(held, key):
-        return held.explore(key, jnp.full(200, -1), 4, 0.3, max_hold)
+    exploration = EpsilonGreedy(0.5, 0.1, 1.0, max_hold)
 
-    actions = np.array(jax.lax.scan(explore, HeldActions.start(200), jax.random.split(KEY, 500))[1])
+    def explore(held, key):
+        return exploration.act(key, held, Situation(None, jnp.full(200, -1), 4, None, 0.5))
+
+    actions = np.array(
+        jax.lax.scan(explore, exploration.initial_carry(200), jax.random.split(KEY, 500))[1]
+    )
     shares = np.bincount(actions.ravel() + 1) / actions.size
     np.testing.assert_allclose(shares, [0.7] + [0.075] * 4, atol=0.01)
     repeats = (actions[1:] == actions[:-1])[actions[:-1] >= 0].mean()

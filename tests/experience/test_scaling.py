@@ -13,14 +13,14 @@ from pdrl.experience.scaling import Scaling
 @jax.jit
 def after(batches, rewards=None, discount=0.9):
     """The scaling that has seen these batches, and its reward factor after each."""
-    start = Scaling.start(Observations.of(batches[0, 0], None), True, 1.0)
+    start = Scaling().init(Observations.of(batches[0, 0], None))
+    rewards = jnp.zeros(batches.shape[:2]) if rewards is None else rewards
 
     def update(scaling, batch):
         obs, reward = batch
-        steps = (
-            None if reward is None else Transition(obs, None, reward, discount + 0 * reward, obs)
+        scaling = Scaling().update(
+            scaling, Transition(obs, None, reward, discount + 0 * reward, obs)
         )
-        scaling = scaling.update(obs, steps, 1.0)
         return scaling, scaling.reward_factor
 
     return jax.lax.scan(update, start, (batches, rewards))

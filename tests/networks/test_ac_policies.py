@@ -4,11 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from pdrl.experience.rollouts import Chains
 
-from pdrl.core.transition import Transition
-from pdrl.envs.task import Task
-from pdrl.experience.minibatches import windows
 from pdrl.networks.box import Box
 from pdrl.networks.policies import GaussianPolicy, SoftmaxPolicy
 
@@ -22,12 +18,12 @@ def constant(mean, std, low=-INF, high=INF):
     )
 
 
-def test_saturated_tanh_has_the_right_log_probability_and_gradient():
-    def log_probability(mean, draw):
-        return constant(mean, [1.0], -1, 1).distribution(OBS).log_probability(draw)
+def test_saturated_tanh_has_the_right_log_prob_and_gradient():
+    def log_prob(mean, draw):
+        return constant(mean, [1.0], -1, 1).distribution(OBS).log_prob(draw)
 
     twenty = jnp.array([20.0])
-    value, gradients = jax.value_and_grad(log_probability, (0, 1))(twenty, twenty)
+    value, gradients = jax.value_and_grad(log_prob, (0, 1))(twenty, twenty)
     # 1 - tanh(20)^2 is 4 exp(-40) to within rounding.
     assert value == pytest.approx(40 - np.log(4) - np.log(2 * np.pi) / 2, abs=1e-4)
     np.testing.assert_allclose(np.ravel(gradients), [0, 2], atol=1e-6)
@@ -38,7 +34,7 @@ def test_density_integrates_to_one_and_gives_the_entropy(low, high):
     policy = constant([0.3], [0.6], [low], [high]).distribution(OBS)
     draws = jnp.linspace(-3, 3.6, 2001)[:, None]
     actions = np.asarray(policy.box.squash(draws), float)[:, 0]
-    log_density = np.asarray(jax.vmap(policy.log_probability)(draws), float)
+    log_density = np.asarray(jax.vmap(policy.log_prob)(draws), float)
     assert np.trapezoid(np.exp(log_density), actions) == pytest.approx(1, abs=1e-3)
     entropy = jax.vmap(policy.entropy)(jax.random.normal(KEY, (20_000, 1))).mean()
     expected = -np.trapezoid(np.exp(log_density) * log_density, actions)
@@ -70,34 +66,3 @@ def test_softmax_draws_have_its_probabilities_and_skip_masked_actions():
     assert not np.any(actions == 1)
     np.testing.assert_allclose(policy(OBS), p, atol=1e-6)
     assert policy.distribution(OBS).entropy(0) == pytest.approx(-p[p > 0] @ np.log(p[p > 0]), 1e-5)
-
-
-@pytest.mark.parametrize("correlation", [0.0, 0.8])
-def test_rollout_noise_is_standard_normal_and_correlated_only_within_an_episode(correlation):
-    task = Task.of("LQR-pdrl").with_parameters(max_steps_in_episode=3)
-    policy = constant([0.0, 0.0], [1.0, 1.0])
-    chains = Chains.start(task, KEY, 4000)
-    _, rollout = chains.roll(task, KEY, jax.vmap(policy.distribution), 5, correlation)
-    noise = np.asarray(rollout.steps.action)
-    np.testing.assert_array_equal(rollout.age[:, 0], [0, 1, 2, 0, 1])
-    np.testing.assert_allclose(noise.std(1), 1, atol=0.05)
-    following = np.mean(noise[1:] * noise[:-1], (1, 2))
-    np.testing.assert_allclose(following, correlation * np.array([1, 1, 0, 1]), atol=0.05)
-    assert abs(np.mean(noise[:, ::2] * noise[:, 1::2])) < 0.05  # Environments share no noise.
-
-    batch = rollout.steps.transition(0.9)
-    np.testing.assert_allclose(batch.discount, 0.9)  # A time-out is not a termination.
-    np.testing.assert_array_equal(batch.truncated[:, 0], [0, 0, 1, 0, 0])
-    np.testing.assert_array_equal(batch.next_obs[1], batch.obs[2])
-    assert not np.any(batch.next_obs[2] == batch.obs[3])  # The final observation, not the reset.
-
-
-def test_windows_are_consecutive_uniform_and_cut_where_they_wrap():
-    label = jnp.arange(10.0).reshape(2, 5).T  # Step t of environment e is 5 e + t.
-    batch = Transition(label, label, label, label, label, truncated=jnp.zeros((5, 2), bool))
-    drawn = windows(KEY, batch, 3, 5000)
-    joined = ~np.asarray(drawn.truncated[:-1])
-    assert np.all(np.diff(drawn.reward, axis=0)[joined] == 1)
-    np.testing.assert_array_equal(drawn.truncated, drawn.reward % 5 == 4)
-    counts = np.bincount(np.ravel(drawn.reward).astype(int))
-    np.testing.assert_allclose(counts / counts.sum(), 0.1, atol=0.01)

@@ -97,7 +97,7 @@ def test_replay_keeps_pictures_whole_and_at_their_own_size(dtype, bits):
     noise = np.random.default_rng(0).random((8, 8, 3))
     picture = (noise < 0.5 if dtype is bool else noise * 255).astype(dtype)
     sizes = {"num_envs": 1, "buffer_size": 2, "batch_size": 2, "hidden": (4,)}
-    replay = train(pdrl.make("dqn", Screen(picture), **sizes), 2).experience.replay
+    replay = train(pdrl.make("dqn", Screen(picture), **sizes), 2).experience.buffer.ring
     stored = replay.items()
     np.testing.assert_array_equal(stored.obs[0], picture, strict=True)
     np.testing.assert_array_equal(stored.next_obs[1], np.roll(picture, 2, 0), strict=True)
@@ -107,11 +107,9 @@ def test_replay_keeps_pictures_whole_and_at_their_own_size(dtype, bits):
 def test_a_minatar_pixel_takes_a_bit():
     algo = pdrl.make("dqn", "Breakout-MinAtar", num_envs=1, buffer_size=2, batch_size=2)
     first = algo.init(KEY)
-    replay = algo.step(KEY, first)[0].experience.replay
+    replay = algo.step(KEY, first)[0].experience.buffer.ring
     stored = algo.task.observations.expand(replay.items().obs[0])
-    np.testing.assert_array_equal(
-        stored, first.experience.explorers.environments.obs[0], strict=True
-    )
+    np.testing.assert_array_equal(stored, first.experience.episodes.envs.obs[0], strict=True)
     assert replay.words[0].nbytes < 2 * 400 / 8 + 20
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from sweep_toys import DATA, POSITION, Logged, small, walk
+from sweep_toys import POSITION, log, small, walk
 
 import pdrl
 from pdrl.algorithms.catalogue import ALGORITHMS
@@ -157,7 +157,7 @@ def test_a_folder_in_other_use_is_refused_and_left_untouched(halfway):
         r"seeds is \[0, 1, 2\] there and \[0, 1\] here": {"seeds": 2},
         "drift is 2 there and 3 here": {"grid": {"drift": [1, 3]}},
         "evals is 4": {"evals": 5},
-        "env_arrays": {"algo": walk(Logged(DATA.rows + 1))},
+        "env_arrays": {"algo": walk(log(100, reward=2))},
         "its code": {"metrics": {"position": lambda algo, state: -state.position}},
     }
     for reason, arguments in others.items():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from sweep_toys import DATA, POSITION, Logged, small, walk
+from sweep_toys import POSITION, log, small, walk
 from tensorboardX.proto.event_pb2 import Event
 
 import pdrl
@@ -152,7 +152,7 @@ def test_widths_optimisers_and_functions_get_labels():
 def test_runs_share_one_copy_of_a_dataset():
     (group,) = Experiment(walk(), 3, {"drift": [1, 2]}).groups
     assert [leaf.shape for leaf in group.leaves.values()] == [(2,)]
-    two = Experiment({"a": walk(), "b": walk(Logged(DATA.rows + 1))})
+    two = Experiment({"a": walk(), "b": walk(log(100, reward=2))})
     assert [group.leaves for group in two.groups] == [{}, {}]
 
 

@@ -21,8 +21,8 @@ def uniform(obs):
 
 
 def stored(algo, state):
-    written = state.iteration - (algo.n_step - 1)
-    return state.experience.replay.sample(KEY, written, 500).transition(algo.gamma)
+    replay = pdrl.Replay(batch_size=500, n_step=algo.n_step)
+    return replay.sample(KEY, state.experience.buffer, state.iteration - 1, algo.gamma)[0]
 
 
 @pytest.mark.parametrize("env", [name for name in registry.names() if "MNIST" not in name])
@@ -99,7 +99,8 @@ def test_the_normaliser_is_part_of_the_policy_and_frozen_in_it():
     algo = pdrl.make("dqn", env, **fixed, **{n: x for n, x in TINY.items() if n != "hidden"})
     state = train(algo, 10).without_experience()
     pdrl.evaluate(algo, KEY, state, 3)
-    np.testing.assert_allclose(algo.q_values(state, [12.0]), 1, rtol=1e-5)
+    # The mean is 10. An entry with two values is scaled by the distance between them.
+    np.testing.assert_allclose(algo.q_values(state, [12.0]), 0.5, rtol=1e-5)
 
 
 def test_reward_scaling_never_shows():
@@ -145,7 +146,7 @@ def test_soft_q_acts_from_the_softmax_of_its_values():
 def test_environments_and_updates_get_their_own_noise():
     algo = pdrl.make("pd-q", "CartPole-v1", **TINY)
     state = train(algo, 10)
-    assert not np.allclose(*state.experience.explorers.environments.obs)
+    assert not np.allclose(*state.experience.episodes.envs.obs)
     one, other = (algo.step(key, state)[1]["q_value"] for key in jax.random.split(KEY))
     assert one != other
 
@@ -178,8 +179,8 @@ def test_bins_span_an_uneven_box():
         def action_space(self, params):
             return spaces.Box(jnp.array([-1.0, 0.0]), jnp.array([3.0, 1.0]), (2,))
 
-    algo = pdrl.make("dqn", Boxed(), action_bins=3)
-    actions = {tuple(np.array(algo.task.env_action(i, 3))) for i in range(algo.num_actions)}
+    bins = pdrl.make("dqn", Boxed(), action_bins=3).loop.agent.actions
+    actions = {tuple(np.array(bins.playable(i))) for i in range(bins.count)}
     assert actions == {(x, y) for x in (-1, 1, 3) for y in (0, 0.5, 1)}
 
 
@@ -202,10 +203,13 @@ def test_a_user_s_operator_and_networks_plug_in():
 
 
 def test_a_large_reward_late_in_a_run_leaves_the_learned_values_alone():
-    algo = pdrl.make("dqn", counter(), total_steps=100, **TINY)
+    algo = pdrl.make("dqn", counter(), total_steps=100, target_period=1000, **TINY)
     state = train(algo, 40)
-    after, _ = algo.replace(base_reward=100, lr=0).step(KEY, state)
-    assert after.scaling.reward_factor == state.scaling.reward_factor
+    after, _ = algo.replace(base_reward=1000, lr=0).step(KEY, state)
+    assert after.scaling.reward_factor < state.scaling.reward_factor / 50
+    for network in (lambda s: s.primal, lambda s: s.learner.target):
+        old, new = (network(s)(jnp.ones(1)) / s.scaling.reward_factor for s in (state, after))
+        np.testing.assert_allclose(new, old, rtol=1e-4)
 
 
 def test_soft_values_are_found_when_entropy_dwarfs_the_rewards():
