@@ -23,7 +23,7 @@ plugins:
             members_order: source
             separate_signature: true
             merge_init_into_class: true
-            filters: ["!^_", "!^(adapt_preset|from_columns|activated)$"]
+            filters: ["!^_", "!^(assembled|from_columns|activated)$"]
 hooks: [docs/equations.py]
 
 markdown_extensions:
@@ -42,6 +42,7 @@ nav:
   - Using pdrl:
       - Your own loop and network: algorithms.md
       - Environments: environments.md
+      - Scaling: scaling.md
       - Learners: learners.md
       - Sweeps: sweeps.md
       - Command line: command-line.md

@@ -2,8 +2,8 @@
 
     python benchmarks/evaluation.py [NAME=NUMBER]...
 
-No setting was tuned on these problems. A value is the mean over the task's first states. The truth
-is exact for a table, and otherwise the mean of Monte Carlo returns.
+A value is the mean over the task's first states. The truth is exact for a table, and otherwise the
+mean of Monte Carlo returns.
 """
 
 import sys
@@ -24,33 +24,101 @@ SEEDS, ROWS, EPISODES = 4, 100_000, 10_000
 
 
 @struct.dataclass
-class TankState(environment.EnvState):
-    levels: jax.Array
+class VectorState(environment.EnvState):
+    x: jax.Array
 
 
-class Tanks(environment.Environment):
-    """Two tanks in series, in litres, with a pump of three speeds and a random demand."""
+class System(environment.Environment):
+    """Three actions, a start that is uniform in a box, and `move(x, action, noise)`.
+
+    That gives the next state, the reward, and whether the episode has ended.
+    """
+
+    def __init__(self, low, high, move, limit=200):
+        self.low, self.high, self.move, self.limit = np.array(low), np.array(high), move, limit
 
     @property
     def default_params(self):
-        return environment.EnvParams(max_steps_in_episode=200)
+        return environment.EnvParams(max_steps_in_episode=self.limit)
 
     def reset_env(self, key, params):
-        levels = jax.random.uniform(key, (2,), minval=200, maxval=800)
-        return levels, TankState(time=0, levels=levels)
+        x = jax.random.uniform(key, self.low.shape, minval=self.low, maxval=self.high)
+        return x, VectorState(time=0, x=x)
 
     def step_env(self, key, state, action, params):
-        upper, lower = state.levels
-        demand = 50 + 15 * jax.random.normal(key)
-        levels = jnp.array([0.9 * upper + 50 * action, 0.98 * lower + 0.12 * upper - demand])
-        cost = 0.5 * action + (lower - 500) ** 2 / 20_000
-        return levels, TankState(time=state.time + 1, levels=levels), -cost, False, {}
+        x, reward, ended = self.move(state.x, action, jax.random.normal(key))
+        return x, VectorState(time=state.time + 1, x=x), reward, ended, {}
 
     def action_space(self, params):
         return spaces.Discrete(3)
 
-    def observation_space(self, params):
-        return spaces.Box(-np.inf, np.inf, (2,))
+
+def tanks(gamma):
+    """Two tanks in series, in litres, with a pump of three speeds and a random demand."""
+
+    def move(x, action, noise):
+        levels = jnp.array([0.9 * x[0] + 50 * action, 0.98 * x[1] + 0.12 * x[0] - 50 - 15 * noise])
+        return levels, -0.5 * action - (x[1] - 500) ** 2 / 20_000, False
+
+    def rule(x):
+        return (x.sum() < 1100).astype(int) + (x.sum() < 900)
+
+    return continuous(System([200, 200], [800, 800], move), rule, gamma)
+
+
+def room(gamma):
+    """A room and the air outside, in kelvin, with a heater that costs money."""
+
+    def move(x, action, noise):
+        inside, outside = x
+        following = [inside + 0.1 * (outside - inside) + action, 0.95 * outside + 14.1 + noise / 2]
+        return jnp.array(following), -0.03 * action - 0.02 * jnp.abs(inside - 293), False
+
+    def rule(x):
+        return (x[0] < 294).astype(int) + (x[0] < 292)
+
+    return continuous(System([285, 278], [298, 286], move), rule, gamma)
+
+
+def fishery(gamma):
+    """A stock in tonnes that grows logistically, and three sizes of catch."""
+
+    def move(x, action, noise):
+        catch = 0.08 * action * x
+        stock = (x - catch) * jnp.exp(0.2 * (1 - x / 1e5) + 0.05 * noise)
+        return stock, 900 * catch[0], False
+
+    def rule(x):
+        return (x[0] > 4e4).astype(int) + (x[0] > 6e4)
+
+    return continuous(System([2e4], [9e4], move), rule, gamma)
+
+
+def descent(gamma):
+    """A lander's height and speed. Fuel costs, and so does the speed at which it touches down."""
+
+    def move(x, action, noise):
+        speed = x[1] - 0.15 + 0.15 * action + 0.03 * noise
+        landed = x[0] + speed <= 0
+        return jnp.array([x[0] + speed, speed]), -0.2 * action - 10 * landed * speed**2, landed
+
+    def rule(x):
+        return 2 * (x[1] < -0.5 - 0.02 * x[0])
+
+    return continuous(System([30, -1], [60, 0], move), rule, gamma)
+
+
+def warehouse(size=12):
+    """Orders of 0 to 2 units, a random demand, and a 1% chance each day that the season ends."""
+    transitions, rewards = np.zeros((size + 1, 3, size + 1)), np.zeros((size + 1, 3))
+    for stock, order, demand in np.ndindex(size, 3, 3):
+        held = min(stock + order, size - 1)
+        transitions[stock, order, max(held - demand, 0)] += 0.33
+        rewards[stock, order] += (50 * min(held, demand) - 20 * order - held) / 3
+    transitions[:, :, size] = 0.01
+    states = np.arange(size + 1)
+    policy = np.where(states[:, None] < 4, [0.1, 0.2, 0.7], [0.6, 0.3, 0.1])
+    return pdrl.FiniteMDP(transitions, rewards, terminal=states == size), policy
 
 
 def queue(size=15):
@@ -112,9 +180,9 @@ def tabular(mdp, table, gamma):
     return mdp.env, lambda s: policy[s], lambda s: uniform, np.arange(len(table)), mdp.start, truth
 
 
-def continuous(pair, rule, gamma):
+def continuous(env, rule, gamma):
     """As `tabular`, for a rule that the policy follows 80% of the time, and the log 50%."""
-    env, params = pair
+    pair = _, params = env, env.default_params
     policy, steps = noisy(rule, 0.2), round(7 / (1 - gamma))
     endless = params.replace(max_steps_in_episode=steps + 1)
     copies = min(EPISODES, 10**7 // steps)
@@ -124,22 +192,20 @@ def continuous(pair, rule, gamma):
     return pair, policy, noisy(rule, 0.5), obs[:, 0], np.full(copies, 1 / copies), truth
 
 
-def tanks(gamma):
-    def rule(obs):
-        return (obs.sum() < 1100).astype(int) + (obs.sum() < 900)
-
-    return continuous((Tanks(), Tanks().default_params), rule, gamma)
-
-
 def swinging(name, velocity, gamma):
-    return continuous(gymnax.make(name), lambda obs: 2 * (obs[velocity] > 0), gamma)
+    return continuous(gymnax.make(name)[0], lambda obs: 2 * (obs[velocity] > 0), gamma)
 
 
-PROBLEMS = [
+HELD_OUT = [
     ("a random MDP of 50 states", "continuing", 0.9, lambda g: tabular(*garnet(), g)),
     ("a queue of 15 states", "continuing", 0.999, lambda g: tabular(*queue(), g)),
+    ("a warehouse of 12 states", "ending", 0.99, lambda g: tabular(*warehouse(), g)),
+    ("a heated room", "continuing", 0.9, room),
+    ("a fishery", "continuing", 0.999, fishery),
+    ("a lander", "ending", 0.999, descent),
+]
+TUNED_ON = [
     ("a gambler with 21 states", "ending", 0.999, lambda g: tabular(*gambler(), g)),
-    ("two tanks", "continuing", 0.95, tanks),
     ("two tanks", "continuing", 0.999, tanks),
     ("MountainCar-v0", "ending", 0.99, lambda g: swinging("MountainCar-v0", 1, g)),
     ("Acrobot-v1", "ending", 0.99, lambda g: swinging("Acrobot-v1", 5, g)),
@@ -163,7 +229,7 @@ if __name__ == "__main__":
     given = {name: float(x) for name, _, x in (arg.partition("=") for arg in sys.argv[1:])}
     print("| problem | kind | gamma | value | online | worst seed | logged | worst seed |")
     print("| --- " * 8 + "|")
-    for label, kind, gamma, build in PROBLEMS:
+    for label, kind, gamma, build in HELD_OUT + TUNED_ON:
         pair, policy, behaviour, *answer = build(gamma)
         rows = play(*pair, behaviour, jax.random.key(2), 50, ROWS // 50)
         log = pdrl.Dataset(*(x.reshape(ROWS, *x.shape[2:]) for x in rows))

@@ -1,4 +1,6 @@
+import importlib.metadata
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,8 +13,15 @@ os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "jax")
 )
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # Most time is compiling.
+# Most of the time goes on compiling, which these make quicker. XLA stops at a flag that it does not
+# know, so the last two are given only to the version that they were tried with.
+FLAGS = ["--xla_backend_optimization_level=1"]
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    FLAGS += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
+os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 os.environ.setdefault("MPLBACKEND", "agg")
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -22,6 +31,14 @@ def release_programs():
     import jax
 
     jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def quick_compiles(request):
+    """Unoptimised programs compile in half the time, and run for three times as long."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", "trains" not in request.keywords)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.trains
 ROOT = Path(__file__).parent.parent
 
 
@@ -27,6 +28,11 @@ def test_no_example_is_left_out():
 
 def test_learner_loop(example):
     assert example(20_000) < 0.05
+
+
+def test_own_loop(example):
+    assert example() > 200  # A random policy scores 22.
+    assert len((ROOT / "examples" / "own_loop.py").read_text().splitlines()) < 40
 
 
 def test_gymnasium_loop(example):

@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
+import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from pdrl.core import programs
@@ -135,7 +137,9 @@ def refuse_trained(name: str, own: Factory | None) -> None:
     if own is None:
         return
     program = programs.trace(lambda key: trainable(own(key)), jax.random.key(0))
-    if not program.reads[0] and any(x.size > 1 and x.dtype.kind == "f" for x in program.captured):
+    if not program.reads[0] and any(
+        np.size(x) > 1 and eqx.is_inexact_array(x) for x in program.captured
+    ):
         raise ValueError(
             f"{name} ignores its key and gives weights that exist already, but the scaling of "
             "observations that they were trained with would be left behind. For a warm start from "

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from pdrl.algorithms import diagnostics, names
-from pdrl.algorithms.assembly import Settings, default
+from pdrl.algorithms.assembly import Settings
 from pdrl.algorithms.effects import honoured
 from pdrl.algorithms.synonyms import unknown_setting
 from pdrl.core.arguments import check_key, check_state
@@ -47,6 +47,12 @@ class Recipe(NamedTuple):
         fields = self.fields
         return {n: checked(fields[n], n, x) for n, x in values.items() if n in fields}
 
+    def completed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """As `checked`, with the default of every setting that these values leave out."""
+        fields = self.fields.items()
+        defaults = {n: x.default for n, x in fields if x.default is not dataclasses.MISSING}
+        return self.checked(defaults | dict(values))
+
 
 class Algorithm(Versioned):
     """A complete description of a run. Build one with `pdrl.make`.
@@ -74,7 +80,7 @@ class Algorithm(Versioned):
         given: Mapping[str, Any],
         version: str | None = None,
     ) -> Self:
-        """The algorithm with checked `values`, and on top of them the user's `given` settings."""
+        """The algorithm with `completed` values, and on top of them the user's `given` settings."""
 
         def build(task: Task | Dataset, changes: Mapping[str, Any], code: Collection[str]) -> Any:
             own = recipe.checked(names.implied(dict(changes)) | dict(changes))
@@ -85,8 +91,7 @@ class Algorithm(Versioned):
             spare = {n: x for n, x in sorted(flat.items()) if paths.get(n) is None}
             static = {n: x for n, x in spare.items() if _is_static(recipe.fields[n], x)}
             leaves = {n: x for n, x in spare.items() if n not in static}
-            # A value that is the default anyway would only tell equal algorithms apart.
-            kept = tuple((n, x) for n, x in static.items() if x != default(recipe.fields[n]))
+            kept = tuple(static.items())
             return cls(loop, recipe, tuple(sorted(paths.items())), leaves, kept, version=version)
 
         # Only the assembled parts can tell which names are the algorithm's own, and which are left
@@ -242,7 +247,7 @@ class Algorithm(Versioned):
 
     def _own_settings(self) -> dict[str, Any]:
         held = self._held()
-        return {n: unwrap(held.get(n, default(field))) for n, field in self.recipe.fields.items()}
+        return {n: unwrap(held.get(n)) for n in self.recipe.fields}
 
     @compiled
     def _act(self, key: PRNGKeyArray, state: State, obs: PyTree) -> Array:

@@ -1,12 +1,11 @@
 """Building parts from flat settings, by the table of names."""
 
-import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from pdrl.agents.actions import ActionSet
 from pdrl.agents.networks import Layers
-from pdrl.algorithms.names import LEARNING, Part, Table, declarations
+from pdrl.algorithms.names import LEARNING, Part, Table
 from pdrl.core.module import unwrap
 from pdrl.core.schedules import LinearDecay, PolynomialDecay, Schedule
 from pdrl.envs.actions import Actions
@@ -34,7 +33,7 @@ class Settings:
     def get(self, name: str) -> Any:
         """A setting's value."""
         self.consulted.add(name)
-        return unwrap(self._values.get(name, default(declarations(self._table)[name])))
+        return unwrap(self._values[name])
 
     def build(self, cls: type[T], at: str | None = None, /, **parts: Any) -> T:
         """A part, with its own settings and with these other fields.
@@ -48,11 +47,6 @@ class Settings:
                         self.paths.setdefault(name, f"{row.path}.{field}".lstrip("."))
                         parts |= {field: self._values[name]} if name in self._values else {}
         return cls(**parts)
-
-
-def default(field: dataclasses.Field) -> Any:
-    """What a setting is until it is given."""
-    return None if field.default is dataclasses.MISSING else field.default
 
 
 def agent_parts(task: Task | Dataset, settings: Settings, **actions: Any) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def builder(name: str, env: Any, preset: str | None) -> Callable[[Mapping[str, A
 
     def on(task: Task | Dataset, given: Mapping[str, Any]) -> Algorithm:
         values = presets.settings(recipe.name, task, preset, given)
-        return Algorithm.assembled(recipe, task, recipe.checked(values), given)
+        return Algorithm.assembled(recipe, task, recipe.completed(values), given)
 
     def build(given: Mapping[str, Any]) -> Algorithm:
         algo = on(first, given)
@@ -64,7 +64,7 @@ def restored(
 ) -> Algorithm:
     """The algorithm with a stored run's settings. Any that it did not have are switched off."""
     recipe = ALGORITHMS[name]
-    values = recipe.checked(presets.plain(name) | dict(settings))
+    values = recipe.completed(presets.plain(name) | dict(settings))
     return Algorithm.assembled(recipe, task, values, {}, version)
 
 

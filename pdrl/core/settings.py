@@ -148,10 +148,11 @@ def factory(doc: str = "") -> Any:
     """An optional function from a key to a network."""
 
     def check(name: str, value: Any) -> Any:
-        if not callable(value) or isinstance(value, eqx.Module) or not _takes_a_key(value):
+        is_function = callable(value) and not isinstance(value, eqx.Module)
+        if found := _complaint_about_a_key(value) if is_function else type(value).__name__:
             raise TypeError(
                 f"{name} must be a function from a key to a network, so that each run draws its "
-                f"own weights, as in {name}=lambda key: MyNetwork(key); got {type(value).__name__}"
+                f"own weights, as in {name}=lambda key: MyNetwork(key); got {found}"
             )
         return value
 
@@ -222,30 +223,18 @@ def _one_number(name: str, value: Any) -> Any:
     return number
 
 
-def fits(function: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
-    """Whether a user's function takes these arguments. It is called, but only on their shapes."""
+def type_error(function: Callable[..., Any], *args: Any, **kwargs: Any) -> TypeError | None:
+    """What a user's function says if it does not take these arguments. It is only traced."""
     try:
-        eqx.filter_eval_shape(lambda: _called(function, args, kwargs))
-    except _Mismatch:
-        return False
-    return True
-
-
-class _Mismatch(Exception):
-    pass
-
-
-def _called(function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-    try:
-        function(*args, **kwargs)
+        eqx.filter_eval_shape(lambda: function(*args, **kwargs))
     except TypeError as error:
-        # The traceback goes no deeper than this frame only if the arguments did not bind.
-        if error.__traceback__ and error.__traceback__.tb_next is None:
-            raise _Mismatch from error
+        return error
     except Exception:  # It took the arguments. Its own error comes again when it is used.
         pass
+    return None
 
 
 @functools.lru_cache(maxsize=256)
-def _takes_a_key(function: Callable[..., Any]) -> bool:
-    return fits(function, jax.random.key(0))
+def _complaint_about_a_key(function: Callable[..., Any]) -> str | None:
+    error = type_error(function, jax.random.key(0))
+    return None if error is None else f"a function that fails with: {error}"

@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from pdrl.core.module import Metrics, Network, PyTree, Scalar, unwrap, wrap
 from pdrl.core.operators import Action, Evaluation, Operator, Optimality, PerAction
-from pdrl.core.settings import Real, fits
+from pdrl.core.settings import Real, type_error
 from pdrl.core.transition import Transition
 from pdrl.learners.base import Learner, PerSample
 from pdrl.networks.linear import Tabular
@@ -32,7 +32,8 @@ class Adapted(Learner):
     def has_dual(self) -> bool:
         # A second parameter is the dual if it has that name, or if it cannot be left out.
         network = Tabular(1, 1)
-        return fits(self.inner.init, network, dual=network) or not fits(self.inner.init, network)
+        named = type_error(self.inner.init, network, dual=network) is None
+        return named or type_error(self.inner.init, network) is not None
 
     @property
     def traces(self) -> tuple[Real, bool] | None:
@@ -54,7 +55,7 @@ class Adapted(Learner):
     def init(self, primal: Network, dual: Network = None) -> PyTree:
         if dual is None:
             return self.inner.init(primal)
-        named = fits(self.inner.init, primal, dual=dual)
+        named = type_error(self.inner.init, primal, dual=dual) is None
         return self.inner.init(primal, dual=dual) if named else self.inner.init(primal, dual)
 
     def step(self, key: PRNGKeyArray, state: PyTree, batch: Transition) -> tuple[PyTree, Metrics]:

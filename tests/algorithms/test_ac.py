@@ -10,6 +10,7 @@ from gymnax.environments import environment, spaces
 import pdrl
 from pdrl import reproduce
 
+pytestmark = pytest.mark.trains
 KEY = jax.random.key(0)
 
 

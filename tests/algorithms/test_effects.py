@@ -1,7 +1,6 @@
 """A setting that nothing reads is refused by name, and no other is."""
 
-import dataclasses
-
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -99,7 +98,7 @@ def test_the_command_line_s_settings_are_judged_over_the_whole_sweep():
 @pytest.mark.parametrize("passed", [False, True])
 def test_a_stored_sweep_is_rebuilt_with_what_would_now_be_refused(passed):
     now = pdrl.make("dqn", CARTPOLE, masscart=2.0)
-    old = dataclasses.replace(now, task=now.task.with_stored_parameters(total_mass=1.1))
+    old = eqx.tree_at(lambda a: a.task, now, now.task.with_stored_parameters(total_mass=1.1))
     old = old.with_settings({"action_bins": 9})
     experiment = Experiment(old, grid={"action_bins": [9], "max_hold": [2, 3]}, stored=True)
     stored = description.describe_settings(experiment) | {"seeds": [0]}

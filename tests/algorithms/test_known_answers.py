@@ -13,6 +13,7 @@ from pdrl.exact.values import as_mdp
 from pdrl.learners.residual_gradient import ResidualGradient
 from pdrl.reproduce._common import train
 
+pytestmark = pytest.mark.trains
 GREEDY = pdrl.Optimality()  # With one action, every operator is the same.
 WALK = np.array([-179, 145, 361, 505, 601]) / 665
 

@@ -9,6 +9,7 @@ from probes import train
 
 import pdrl
 
+pytestmark = pytest.mark.trains
 KEY = jax.random.key(0)
 UNITS = np.array([0.01, 1000], np.float32)
 

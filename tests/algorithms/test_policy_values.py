@@ -10,6 +10,7 @@ from probes import train
 
 import pdrl
 
+pytestmark = pytest.mark.trains
 KEY = jax.random.key(0)
 
 

@@ -36,6 +36,7 @@ def test_equal_advantages_become_zeros(advantages):
     np.testing.assert_array_equal(standardised(jnp.array(advantages)), 0)
 
 
+@pytest.mark.trains
 def test_a_continuous_policy_nears_the_regulator_s_optimum():
     algo = pdrl.make("ppo", "LQR-pdrl", total_steps=100_000, gamma=0.9)
     state, env, params = train(algo), algo.task.env, algo.task.env.default_params

@@ -8,6 +8,7 @@ from probes import train
 
 import pdrl
 
+pytestmark = pytest.mark.trains
 KEY = jax.random.key(0)
 SIGN = Sign()
 
@@ -24,7 +25,7 @@ def test_one_far_row_with_a_huge_reward_leaves_the_other_values_alone(far, rewar
 @pytest.mark.parametrize("name", ["dqn", "qrc", "pd-q", "ac"])
 def test_a_rare_large_cost_does_not_hide_small_rewards(name):
     points = [{"cost": 1000.0}, {"cost": 300.0, "unit": 1e-3}, {"cost": 100.0, "unit": 1e3}]
-    result = pdrl.sweep(pdrl.make(name, SIGN), 1, points=points, evals=1, episodes=2000)
+    result = pdrl.sweep(pdrl.make(name, SIGN), 1, points=points, evals=1, episodes=1000)
     assert (result.scores().values[:, 0] / [1, 1e-3, 1e3] > 0.9 * BEST_RETURN).all()
 
 

@@ -82,7 +82,7 @@ def test_sweeps_side_by_side_with_no_return_or_no_finished_run(result, tmp_path)
     )
     early = labelled(np.full((2, 2), np.nan), n=[1, 2])
     lines = table(first=result, logged=logged, early=early)
-    assert "walk on logged: final estimated_value_error (lower is better)" in lines
+    assert "walk on logged data: final estimated_value_error (lower is better)" in lines
     assert "early: Unfinished: 0 of 4 runs have ended." in lines
     reports = {str(i): report.Report(r.metrics) for i, r in enumerate([result, logged, early])}
     assert "comparison.png" in report.write(reports, tmp_path)[tmp_path]

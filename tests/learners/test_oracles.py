@@ -115,7 +115,7 @@ def test_an_oracle_for_another_gamma_fails_visibly(batch):
 
 
 def test_bad_settings(batch):
-    with pytest.raises(TypeError, match="needs dual_lr, or an oracle"):
+    with pytest.raises(TypeError, match="needs dual_lr or lr_ratio, or an oracle"):
         pdrl.SaddlePoint(GREEDY, 0.1)
     with pytest.raises(ValueError, match="dual_lr belongs to a learned dual"):
         pdrl.SaddlePoint(GREEDY, 0.1, 0.1, oracle=lambda query: query.td_error)

@@ -212,12 +212,14 @@ def test_a_large_reward_late_in_a_run_leaves_the_learned_values_alone():
         np.testing.assert_allclose(new, old, rtol=1e-4)
 
 
+@pytest.mark.trains
 def test_soft_values_are_found_when_entropy_dwarfs_the_rewards():
     algo = pdrl.make("pd-soft-q", counter(base_reward=1e-4, clock_rate=0.0), gamma=0.5)
     expected = 2e-4 + 0.1 * np.log(2)
     np.testing.assert_allclose(algo.q_values(train(algo), [0.0]), expected, rtol=0.02)
 
 
+@pytest.mark.trains
 def test_qrc_s_preset_solves_mountain_car():
     algo = pdrl.make("qrc", "MountainCar-v0")
     scores = [pdrl.evaluate(algo, KEY, train(algo, seed=seed)).mean() for seed in range(3)]

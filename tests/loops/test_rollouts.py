@@ -113,7 +113,7 @@ def test_rollout_noise_is_standard_normal_and_correlated_only_within_an_episode(
     sizes = {"max_steps_in_episode": 3, "num_envs": 4000, "rollout_steps": 5, "gamma": 0.9}
     algo = pdrl.make("ppo", "LQR-pdrl", actor=standard_normal, **sizes)
     algo = algo.replace(noise_correlation=correlation)
-    _, batch, age = algo.loop._roll_out(KEY, algo.init(KEY))
+    _, batch, age = jax.jit(lambda a: a.loop._roll_out(KEY, a.init(KEY)))(algo)
     noise = np.asarray(batch.action)
     np.testing.assert_array_equal(age[:, 0], [0, 1, 2, 0, 1])
     np.testing.assert_allclose(noise.std(1), 1, atol=0.05)

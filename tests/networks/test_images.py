@@ -81,7 +81,7 @@ def test_images_get_convolutions_by_default(name):
 
 
 def test_a_cnn_is_refused_for_a_vector():
-    with pytest.raises(ValueError, match=r"network='cnn' needs .* CartPole-v1"):
+    with pytest.raises(ValueError, match=r"network='cnn' needs .* which this task's is not"):
         pdrl.make("qrc", "CartPole-v1", network="cnn")
 
 

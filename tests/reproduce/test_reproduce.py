@@ -9,6 +9,8 @@ import pytest
 from pdrl import reproduce
 from pdrl.reproduce._common import slope
 
+pytestmark = pytest.mark.trains
+
 
 @pytest.fixture
 def quick(tmp_path):

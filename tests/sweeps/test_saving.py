@@ -93,7 +93,7 @@ def test_a_folder_may_have_any_name(name, tmp_path, expected):
     "spoil",
     [
         lambda stored: {"other": np.zeros(3)},
-        lambda stored: stored | {"state.position": stored["state.position"] + 1},
+        lambda stored: stored | {"state.agent": stored["state.agent"] + 1},
         lambda stored: {name: x for name, x in stored.items() if name != "state.key"},
         lambda stored: {name: x[::-1] for name, x in stored.items()},
     ],
