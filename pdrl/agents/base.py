@@ -59,9 +59,13 @@ class Agent(Configured):
     def initial_carry(self, num_envs: int) -> PyTree:
         """What `act` carries from step to step, for each environment at an episode's start."""
 
+    def noise(self, key: PRNGKeyArray, num_envs: int) -> PyTree:
+        """The randomness in one call of `act`. A rollout draws it for all its steps at once."""
+        return key
+
     @abc.abstractmethod
     def act(
-        self, key: PRNGKeyArray, state: AgentState, carry: PyTree, obs: PyTree, progress: Scalar
+        self, noise: PyTree, state: AgentState, carry: PyTree, obs: PyTree, progress: Scalar
     ) -> tuple[PyTree, Num[Array, "envs ..."]]:
         """The next carry, and an exploring choice for each environment's raw observation."""
 

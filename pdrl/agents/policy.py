@@ -78,12 +78,20 @@ class PolicyAgent(Agent):
         shape = (num_envs,) if self.actions.count else (num_envs, *self.actions.space.shape)
         return Noise(jnp.zeros(shape), jnp.zeros(shape, bool))
 
+    def noise(self, key: PRNGKeyArray, num_envs: int) -> Float[Array, "envs ..."]:
+        return jax.random.normal(key, self.initial_carry(num_envs).last.shape)
+
     def act(
-        self, key: PRNGKeyArray, state: AgentState, carry: Noise, obs: PyTree, progress: Scalar
+        self,
+        noise: Float[Array, "envs ..."],
+        state: AgentState,
+        carry: Noise,
+        obs: PyTree,
+        progress: Scalar,
     ) -> tuple[Noise, Num[Array, "envs ..."]]:
         # Each step's noise is standard normal, whatever its correlation with the last.
         kept = jnp.where(carry.drawn, self.noise_correlation, 0)
-        noise = kept * carry.last + jnp.sqrt(1 - kept**2) * jax.random.normal(key, kept.shape)
+        noise = kept * carry.last + jnp.sqrt(1 - kept**2) * noise
         mask = jax.vmap(self.actions.mask)(obs)
         policy = state.policy.actor.distribution(state.scaling.obs(obs), noise.shape[:1], mask)
         return Noise(noise, jnp.ones_like(carry.drawn)), jax.vmap(type(policy).draw)(policy, noise)

@@ -91,16 +91,16 @@ class ValueAgent(Agent):
         return cast(Exploration, self.exploration).initial_carry(num_envs)
 
     def act(
-        self, key: PRNGKeyArray, state: AgentState, carry: PyTree, obs: PyTree, progress: Scalar
+        self, noise: PRNGKeyArray, state: AgentState, carry: PyTree, obs: PyTree, progress: Scalar
     ) -> tuple[PyTree, Choices]:
         size = len(jax.tree.leaves(obs)[0])
-        values, keys = self.values(state, obs, (size,)), jax.random.split(side_key(key), size)
+        values, keys = self.values(state, obs, (size,)), jax.random.split(side_key(noise), size)
         preferred, mask = (
             jax.vmap(self._choose)(keys, values, obs),
             jax.vmap(self.actions.mask)(obs),
         )
         situation = Situation(obs, preferred, values.shape[1], mask, progress)
-        return cast(Exploration, self.exploration).act(key, carry, situation)
+        return cast(Exploration, self.exploration).act(noise, carry, situation)
 
     def exploit(self, key: PRNGKeyArray, state: AgentState, obs: PyTree) -> Action:
         return self._choose(key, self.values(state, obs), obs)

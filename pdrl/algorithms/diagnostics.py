@@ -48,8 +48,9 @@ def figures(loop: Loop, state: State) -> Metrics:
     if isinstance(loop, LoggedLoop):
         return {"estimated_value_error": _error_on_log(loop, state)}
     task, gamma, agent = loop.task, loop.gamma, loop.agent
-    has_answers = isinstance(task, Task) and isinstance(task.params, FiniteMDP | Griddable)
-    if not has_answers or agent.actions.is_masked:  # The answers know nothing of masks.
+    if not isinstance(task, Task) or not isinstance(task.params, FiniteMDP | Griddable):
+        return {}
+    if agent.actions.is_masked:  # The exact answers know nothing of masks.
         return {}
     mdp = as_mdp(task)
     if not isinstance(agent, ValueAgent):

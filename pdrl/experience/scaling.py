@@ -68,17 +68,16 @@ class ScalingState(Module):
 
     Attributes:
         moments: One entry for each leaf of the observation; None passes the leaf as it is.
-        linear_range: A standardised observation is squashed beyond this size.
-        tail_slope: The factor on the logarithm that it then follows. At 0 it is clipped.
-        rewards: The sizes of the rewards so far.
+        tails: The size beyond which a standardised observation is squashed, and the factor on the
+            logarithm that it then follows. A factor of 0 clips it.
+        rewards: The sizes of the rewards so far, if rewards are normalised.
         reward_unit: The unit of reward, or 0 until there is one.
         reward_factor: Networks see rewards, and give values, times this.
     """
 
     moments: tuple[Moments | None, ...]
-    linear_range: Scalar
-    tail_slope: Scalar
-    rewards: RewardSizes
+    tails: Float[Array, "2"]
+    rewards: RewardSizes | None
     reward_unit: Scalar
     reward_factor: Scalar
 
@@ -115,9 +114,10 @@ class ScalingState(Module):
 
     def _squashed(self, x: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
         """`x` with its tails drawn in. Far values keep their order, which a clip would lose."""
-        inner = jnp.clip(x, -self.linear_range, self.linear_range)
+        linear_range, slope = self.tails
+        inner = jnp.clip(x, -linear_range, linear_range)
         excess = jnp.minimum(jnp.abs(x - inner), jnp.finfo(x.dtype).max)
-        return inner + jnp.copysign(self.tail_slope * jnp.log(1 + excess), x)
+        return inner + jnp.copysign(slope * jnp.log(1 + excess), x)
 
 
 class Scaling(Configured):
@@ -139,11 +139,11 @@ class Scaling(Configured):
             Moments.start(leaf.shape) if self.normalise_obs and not categories else None
             for leaf, categories in zip(observations.leaves, observations.categories, strict=True)
         )
+        sizes = RewardSizes(*(jnp.zeros(()) for _ in range(5)))
         return ScalingState(
             moments,
-            linear_range=jnp.full((), LINEAR_RANGE, float),
-            tail_slope=jnp.ones(()),
-            rewards=RewardSizes(*(jnp.zeros(()) for _ in range(5))),
+            tails=jnp.array([LINEAR_RANGE, 1], float),
+            rewards=sizes if self.normalise_rewards else None,
             reward_unit=jnp.zeros(()),
             reward_factor=jnp.ones(()) * self.reward_scale,
         )
@@ -159,7 +159,7 @@ class Scaling(Configured):
             for old, leaf in zip(state.moments, jax.tree.leaves(raw.obs), strict=True)
         )
         sizes, unit = state.rewards, state.reward_unit
-        if self.normalise_rewards:
+        if sizes is not None:
             sizes = sizes.update(raw)
             wanted = jnp.maximum(sizes.unit, least_unit)
             moved = (wanted > unit * UNIT_SLACK) | (unit > wanted * UNIT_SLACK)

@@ -35,13 +35,14 @@ class ReplayLoop(OnlineLoop):
 
     def init(self, key: PRNGKeyArray, start: AgentState | None = None) -> State:
         state = self._first_state(key, start)
-        _, step = jax.eval_shape(self._collect, jax.random.split(key), state, state.experience)
+        _, step = jax.eval_shape(self._collect, self._noise(key), key, state, state.experience)
         experience = Experience(state.experience, self.replay.init(step))
         return State(state.iteration, state.agent, experience)
 
     def step(self, key: PRNGKeyArray, state: State) -> tuple[State, Metrics]:
         keys = jax.random.split(key, (1 + self.updates_per_step, 2))
-        episodes, step = self._collect(keys[0], state, state.experience.episodes)
+        noise = self._noise(keys[0, 0])
+        episodes, step = self._collect(noise, keys[0, 1], state, state.experience.episodes)
         buffer = self.replay.add(state.experience.buffer, step, state.iteration)
         observed = self.agent.observe(state.agent, step.transition(self.gamma))
 

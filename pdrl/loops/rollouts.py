@@ -48,8 +48,8 @@ class RolloutLoop(OnlineLoop):
     ) -> tuple[Episodes, Transition, Float[Array, "time envs"]]:
         """The episodes after a rollout, its transitions, and how far into its episode each was."""
 
-        def collect(episodes: Episodes, keys: PRNGKeyArray) -> tuple[Episodes, PyTree]:
-            after, step = self._collect(keys, state, episodes)
+        def collect(episodes: Episodes, draws: PyTree) -> tuple[Episodes, PyTree]:
+            after, step = self._collect(draws[0], draws[1], state, episodes)
             return after, (step, episodes.envs.age)
 
         episodes = state.experience
@@ -57,7 +57,8 @@ class RolloutLoop(OnlineLoop):
             envs = self.collector.restart(side_key(key), episodes.envs)
             episodes = Episodes(envs, self._initial_carry)
         keys = jax.random.split(key, (self.rollout_steps, 2))
-        episodes, (steps, age) = jax.lax.scan(collect, episodes, keys)
+        draws = jax.vmap(self._noise)(keys[:, 0]), keys[:, 1]
+        episodes, (steps, age) = jax.lax.scan(collect, episodes, draws)
         # Nothing is known of what follows the last step, so a return must stop there.
         steps = steps._replace(truncated=steps.truncated.at[-1].set(True))
         return episodes, steps.transition(self.gamma), age

@@ -101,7 +101,8 @@ class CNN(Module):
         check_shape("the image", images[0], self.shape)
         size = len(images)
         order = (1, 2, 3, 0) if self.channels_first else (3, 1, 2, 0)
-        x = images.reshape(size, *self.shape[:2], -1).transpose(order).astype(float)
+        # Unless it is stored, XLA scales each pixel anew for every patch that holds it.
+        x = stored(images.reshape(size, *self.shape[:2], -1).transpose(order).astype(float))
         for layer in self.convolutions:
             patches = _patches(x)
             x = self.head.activated(layer, patches.reshape(len(patches), -1), stored)

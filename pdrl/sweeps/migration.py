@@ -18,8 +18,7 @@ def _from_format_1(old: Arrays, algo: Algorithm) -> Arrays:
     new = dict(old)
     batches, unit = new.pop("scaling.batches"), old["scaling.reward_unit"]
     new |= {
-        "scaling.linear_range": np.full_like(unit, FORMAT_1_CLIP),
-        "scaling.tail_slope": np.zeros_like(unit),
+        "scaling.tails": np.array([FORMAT_1_CLIP, 0], unit.dtype),
         "scaling.rewards.largest": unit,
         "scaling.rewards.mean": unit,
         "scaling.rewards.root_mean_square": unit,
