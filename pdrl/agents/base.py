@@ -119,10 +119,14 @@ class Agent(Configured):
         """Bring the scaling up to date with a batch, and keep the meaning of the learned values."""
         raw = self._expanded(batch)
         scaling = self.scaling.update(state.scaling, raw, self._least_unit(raw))
-        learner = state.learner
-        if self.scaling.normalise_rewards:
-            growth = jnp.where(state.trained, scaling.growth_since(state.scaling), 1)
-            learner = scale_outputs(learner, learner.primal, self._value_inputs, growth)
+        if not self.scaling.normalise_rewards:
+            return dataclasses.replace(state, scaling=scaling)
+        return self.rescaled(state, scaling)
+
+    def rescaled(self, state: AgentState, scaling: ScalingState) -> AgentState:
+        """The state under another scaling of rewards, with the same values in the task's units."""
+        growth = jnp.where(state.trained, scaling.growth_since(state.scaling), 1)
+        learner = scale_outputs(state.learner, state.learner.primal, self._value_inputs, growth)
         return dataclasses.replace(state, learner=learner, scaling=scaling)
 
     def scaled(self, state: AgentState, batch: Transition) -> Transition:

@@ -11,9 +11,19 @@ from pdrl.agents.networks import KINDS, Blueprint, DualNetwork, Factory
 from pdrl.core.arguments import side_key
 from pdrl.core.calls import call_each
 from pdrl.core.module import Metrics, PyTree, Scalar, unwrap, wrap
-from pdrl.core.operators import Action, Evaluation, Operator, Optimality, PerAction, masked
+from pdrl.core.operators import (
+    FORBIDDEN,
+    Action,
+    Evaluation,
+    Operator,
+    Optimality,
+    PerAction,
+    Soft,
+    masked,
+)
 from pdrl.core.settings import Real, choice, factory, flag
 from pdrl.core.transition import Transition
+from pdrl.core.trees import are_traced
 from pdrl.experience.exploration import Choices, Exploration, Situation
 from pdrl.experience.minibatches import Epochs, in_pieces
 from pdrl.learners.base import Learner, PerSample
@@ -73,7 +83,7 @@ class ValueAgent(Agent):
             batch, frozen = self.scaled(state, minibatch[0]), minibatch[1]
             if frozen is None:
                 return self.learner.step(key, learned, batch)
-            return self.learner.regress(learned, batch, frozen, key)
+            return self.learner.fit(key, learned, batch, frozen)
 
         frozen = None
         if self.learner.freezes_targets:
@@ -136,6 +146,7 @@ class ValueAgent(Agent):
         if self.actions.is_masked:
             name = "logged_actions_only" if self.actions.action_mask is None else "action_mask"
             self.learner.require_weights_and_masks(name)
+            self._check_operator_takes_masks(name)
         decay, tree_backup = self.learner.traces or (0, True)
         is_one_step = not isinstance(decay, jax.core.Tracer) and decay == 0
         if self.stochastic and self.epochs and not (is_one_step or tree_backup):
@@ -143,6 +154,19 @@ class ValueAgent(Agent):
                 "tree_backup=False would change the values that are learned, because the "
                 "lambda-returns would not be corrected for the behaviour; set it to True"
             )
+
+    def _check_operator_takes_masks(self, setting: str) -> None:
+        """Refuse an operator that a forbidden action's very low value would drag down."""
+        if isinstance(self.operator, Evaluation | Optimality | Soft) or self.actions.count == 1:
+            return
+        with jax.ensure_compile_time_eval():
+            values = jnp.zeros(self.actions.count).at[0].set(FORBIDDEN)
+            value = self.operator.value(values, self.observations.zeros())
+            if not are_traced(value) and not jnp.abs(value) < -FORBIDDEN * 1e-10:
+                raise ValueError(
+                    f"{setting} hides an action by giving it a very low value, and the operator "
+                    f"{type(self.operator).__name__} gives that weight; switch {setting} off"
+                )
 
     def _choose(self, key: PRNGKeyArray, values: PerAction, obs: PyTree) -> Action:
         operator, values = masked(self.operator, values, obs, self.actions.mask(obs))

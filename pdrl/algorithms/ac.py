@@ -6,7 +6,6 @@ each on n new transitions, and then one step of the actor.
 """
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ import numpy as np
 from pdrl.agents.actor_critic import ActorCriticAgent
 from pdrl.agents.networks import DualNetwork
 from pdrl.algorithms.assembly import Settings, agent_parts, saddle_point_schedules, schedule
+from pdrl.core.module import PyTree
 from pdrl.core.operators import Evaluation
 from pdrl.envs.task import Task
 from pdrl.experience.collector import Collector
@@ -37,12 +37,12 @@ def assemble(task: Task, settings: Settings) -> RolloutLoop:
         **agent_parts(task, settings),
     )
     if settings.get("critic_learner") == "fitted" and not settings.get("warm_start"):
-        fresh: dict[str, Any] = {"fresh": agent.critic or agent.critic_blueprint}
+        fresh: dict[str, PyTree] = {"fresh": agent.critic or agent.critic_blueprint}
         agent = dataclasses.replace(agent, learner=dataclasses.replace(agent.learner, **fresh))
     return dataclasses.replace(loop, agent=agent)
 
 
-def _critic_parts(settings: Settings, loop: RolloutLoop) -> dict[str, Any]:
+def _critic_parts(settings: Settings, loop: RolloutLoop) -> dict[str, PyTree]:
     """The critic's learner, and what it needs. The agent gives it the policy to evaluate."""
     kind, fits = settings.get("critic_learner"), loop.num_iterations * loop.rollouts
     if kind == "fitted":

@@ -2,8 +2,8 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Collection
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -18,7 +18,7 @@ from pdrl.core.arguments import check_key, check_state
 from pdrl.core.compiling import compiled
 from pdrl.core.module import Metrics, PyTree, Scalar, unwrap
 from pdrl.core.operators import PerAction
-from pdrl.core.settings import checked
+from pdrl.core.settings import Values, checked
 from pdrl.core.shapes import check_like
 from pdrl.core.versions import Versioned
 from pdrl.envs.task import Task
@@ -35,19 +35,19 @@ class Recipe(NamedTuple):
     name: str
     summary: str
     table: names.Table
-    assemble: Callable[[Any, Settings], Loop]
+    assemble: Callable[[PyTree, Settings], Loop]
 
     @property
     def fields(self) -> dict[str, dataclasses.Field]:
         """The declaration of each setting."""
         return names.declarations(self.table)
 
-    def checked(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def checked(self, values: Values) -> dict[str, PyTree]:
         """Those of these values that are the algorithm's own settings, vetted and converted."""
         fields = self.fields
         return {n: checked(fields[n], n, x) for n, x in values.items() if n in fields}
 
-    def completed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def completed(self, values: Values) -> dict[str, PyTree]:
         """As `checked`, with the default of every setting that these values leave out."""
         fields = self.fields.items()
         defaults = {n: x.default for n, x in fields if x.default is not dataclasses.MISSING}
@@ -69,20 +69,20 @@ class Algorithm(Versioned):
     paths: tuple[tuple[str, str | None], ...] = eqx.field(static=True, repr=False)
     # The switches, and the settings of parts that are absent, which `replace` may yet bring in.
     spare_leaves: dict[str, PyTree] = eqx.field(repr=False)
-    spare_static: tuple[tuple[str, Any], ...] = eqx.field(static=True, repr=False)
+    spare_static: tuple[tuple[str, PyTree], ...] = eqx.field(static=True, repr=False)
 
     @classmethod
     def assembled(
         cls,
         recipe: Recipe,
         task: Task | Dataset,
-        values: Mapping[str, Any],
-        given: Mapping[str, Any],
+        values: Values,
+        given: Values,
         version: str | None = None,
     ) -> Self:
         """The algorithm with `completed` values, and on top of them the user's `given` settings."""
 
-        def build(task: Task | Dataset, changes: Mapping[str, Any], code: Collection[str]) -> Any:
+        def build(task: Task | Dataset, changes: Values, code: Collection[str]) -> PyTree:
             own = recipe.checked(names.implied(dict(changes)) | dict(changes))
             flat = {**values, **own}
             settings = Settings(recipe.table, flat, {*changes, *code})
@@ -96,13 +96,17 @@ class Algorithm(Versioned):
 
         # Only the assembled parts can tell which names are the algorithm's own, and which are left
         # for a user's learner, a user's operator or the environment.
-        algo = build(task, {n: x for n, x in given.items() if n in recipe.fields}, ())
-        changes: dict[str, dict[str, Any]] = {}
+        held = (unwrap({**values, **given}.get(owner)) for owner in OWN_PARTS)
+        shared = {name for part in held for name in _fields_of(part)} & given.keys()
+        algo = build(
+            task, {n: x for n, x in given.items() if n in recipe.fields.keys() - shared}, ()
+        )
+        changes: dict[str, dict[str, PyTree]] = {}
         for name, value in given.items():
             owner, _, field = algo.full_name(name).rpartition(".")
             changes.setdefault(owner, {})[field] = value
         own = changes.pop("", {})
-        if changes:
+        if changes or shared:
             if isinstance(task, Task) and (parameters := changes.pop("env", None)):
                 task = task.with_parameters(**parameters)
             parts = {n: dataclasses.replace(getattr(algo, n), **x) for n, x in changes.items()}
@@ -120,9 +124,15 @@ class Algorithm(Versioned):
         begins afresh: environments, replay, optimisers, schedules and exploration.
         """
         check_key("init(key)", key)
-        if start is not None:
-            self._check_state("init(key, start=state)", start, training=False)
-        return self.loop.init(key, None if start is None else start.agent)
+        if start is None:
+            return self.loop.init(key)
+        check_state("init(key, start=state)", start, State)
+        expected, agent = jax.eval_shape(self.init, key), self.loop.agent
+        for name, part in (expected.parts() | {"scaling": expected.scaling}).items():
+            check_like(f"start's {name}", getattr(start, name, None), part)
+        return self.loop.init(
+            key, agent.rescaled(start.agent, agent.scaling.with_factor(start.scaling))
+        )
 
     @compiled
     def step(self, key: PRNGKeyArray, state: State) -> tuple[State, Metrics]:
@@ -193,7 +203,7 @@ class Algorithm(Versioned):
         self.loop.check_runnable()
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, PyTree]:
         """Every setting that is in use, with its value.
 
         The environment's parameters appear as "env.NAME", and the fields of a user's own learner
@@ -202,15 +212,12 @@ class Algorithm(Versioned):
         every, in_use = self._own_settings(), dict(self.paths)
         values = {name: x for name, x in every.items() if name in in_use}
         for owner in OWN_PARTS:
-            if dataclasses.is_dataclass(part := values.get(owner)):
-                values |= {
-                    f"{owner}.{f.name}": getattr(part, f.name) for f in dataclasses.fields(part)
-                }
+            values |= {f"{owner}.{n}": x for n, x in _fields_of(values.get(owner)).items()}
         parameters = self.task.parameters if isinstance(self.task, Task) else {}
         return values | {f"env.{name}": value for name, value in parameters.items()}
 
     @property
-    def all_settings(self) -> dict[str, Any]:
+    def all_settings(self) -> dict[str, PyTree]:
         """`settings`, and with them those of the parts that are absent."""
         return self._own_settings() | self.settings
 
@@ -225,27 +232,27 @@ class Algorithm(Versioned):
         short = dict.fromkeys(full.rpartition(".")[2] for full in [*known, *self.recipe.fields])
         raise ValueError(unknown_setting(self.name, name, short))
 
-    def replace(self, **settings: Any) -> Self:
+    def replace(self, **settings: PyTree) -> Self:
         """A checked copy with other settings. One that would have no effect is refused."""
         return honoured(self.with_settings, settings)
 
-    def with_settings(self, given: Mapping[str, Any]) -> Self:
+    def with_settings(self, given: Values) -> Self:
         """A copy with other settings, whether or not they have an effect."""
         if not given:
             return self
         return self.assembled(self.recipe, self.task, self._held(), given, self.version)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> PyTree:
         if name in ("loop", "recipe") or name.startswith("_") or name not in self.recipe.fields:
             raise AttributeError(f"the algorithm has no attribute or setting {name!r}")
         return self._own_settings()[name]
 
-    def _held(self) -> dict[str, Any]:
+    def _held(self) -> dict[str, PyTree]:
         """The settings that have a value, in the checked form in which they are kept."""
         in_parts = {n: operator.attrgetter(path)(self.loop) for n, path in self.paths if path}
         return dict(self.spare_static) | self.spare_leaves | in_parts
 
-    def _own_settings(self) -> dict[str, Any]:
+    def _own_settings(self) -> dict[str, PyTree]:
         held = self._held()
         return {n: unwrap(held.get(n)) for n in self.recipe.fields}
 
@@ -290,5 +297,12 @@ class Algorithm(Versioned):
             check_like("state", state, expected)
 
 
-def _is_static(field: dataclasses.Field, value: Any) -> bool:
+def _fields_of(part: object) -> dict[str, PyTree]:
+    """The fields of a user's learner or operator, if it is a module."""
+    if not dataclasses.is_dataclass(part) or isinstance(part, type):
+        return {}
+    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+
+
+def _is_static(field: dataclasses.Field, value: PyTree) -> bool:
     return value is None or isinstance(value, str) or field.metadata.get("static", False)

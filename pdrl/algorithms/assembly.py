@@ -1,13 +1,14 @@
 """Building parts from flat settings, by the table of names."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import TypeVar
 
 from pdrl.agents.actions import ActionSet
 from pdrl.agents.networks import Layers
 from pdrl.algorithms.names import LEARNING, Part, Table
-from pdrl.core.module import unwrap
+from pdrl.core.module import PyTree, unwrap
 from pdrl.core.schedules import LinearDecay, PolynomialDecay, Schedule
+from pdrl.core.settings import Values
 from pdrl.envs.actions import Actions
 from pdrl.envs.task import Task
 from pdrl.experience.dataset import Dataset
@@ -25,17 +26,17 @@ class Settings:
         consulted: The settings that were read without going to a part, such as switches.
     """
 
-    def __init__(self, table: Table, values: Mapping[str, Any], given: Collection[str]) -> None:
+    def __init__(self, table: Table, values: Values, given: Collection[str]) -> None:
         self._table, self._values, self.given = table, values, set(given)
         self.paths: dict[str, str] = {}
         self.consulted: set[str] = set()
 
-    def get(self, name: str) -> Any:
+    def get(self, name: str) -> PyTree:
         """A setting's value."""
         self.consulted.add(name)
         return unwrap(self._values[name])
 
-    def build(self, cls: type[T], at: str | None = None, /, **parts: Any) -> T:
+    def build(self, cls: type[T], at: str | None = None, /, **parts: PyTree) -> T:
         """A part, with its own settings and with these other fields.
 
         `at` is its path, for a class that the table has in several places.
@@ -49,7 +50,7 @@ class Settings:
         return cls(**parts)
 
 
-def agent_parts(task: Task | Dataset, settings: Settings, **actions: Any) -> dict[str, Any]:
+def agent_parts(task: Task | Dataset, settings: Settings, **actions: PyTree) -> dict[str, PyTree]:
     """The fields that every agent has. `actions` are further fields of its `ActionSet`."""
     if isinstance(task, Dataset):
         actions |= {"space": Actions((), task.num_actions), "action_bins": None}
@@ -75,6 +76,6 @@ def schedule(settings: Settings, updates: int, field: str = "schedule") -> Sched
     return None if kind == "constant" else kind
 
 
-def saddle_point_schedules(settings: Settings, updates: int) -> dict[str, Any]:
+def saddle_point_schedules(settings: Settings, updates: int) -> dict[str, PyTree]:
     """Those fields of a `SaddlePoint`."""
     return {x: schedule(settings, updates, x) for x in ("primal_schedule", "dual_schedule")}

@@ -1,12 +1,12 @@
 """Algorithms by name, and `make`."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from pdrl.algorithms import ac, dqn, names, pd_eval, pd_q, pd_soft_q, ppo, pqn, presets, qrc
 from pdrl.algorithms.algorithm import Algorithm, Recipe
 from pdrl.algorithms.effects import honoured
-from pdrl.core.settings import unknown
+from pdrl.core.module import PyTree
+from pdrl.core.settings import Values, unknown
 from pdrl.envs import registry
 from pdrl.envs.task import Task
 from pdrl.experience.dataset import Dataset
@@ -26,7 +26,7 @@ RECIPES = (
 ALGORITHMS = {recipe.name: recipe for recipe in RECIPES}
 
 
-def make(name: str, env: Any, *, preset: str | None = None, **settings: Any) -> Algorithm:
+def make(name: str, env: object, *, preset: str | None = None, **settings: PyTree) -> Algorithm:
     """An algorithm on an environment: a preset's settings, then yours.
 
     Args:
@@ -40,18 +40,18 @@ def make(name: str, env: Any, *, preset: str | None = None, **settings: Any) -> 
     return honoured(builder(name, env, preset), settings)
 
 
-def builder(name: str, env: Any, preset: str | None) -> Callable[[Mapping[str, Any]], Algorithm]:
+def builder(name: str, env: object, preset: str | None) -> Callable[[Values], Algorithm]:
     """The function from a user's settings to the algorithm, whether or not they have an effect."""
     recipe = ALGORITHMS[canonical_name(name)]
     first = env if isinstance(env, Dataset) else Task.of(env)
     if isinstance(first, Dataset) and "logged_actions_only" not in recipe.fields:
         raise TypeError(f"env is a dataset, and {recipe.name} must collect its own experience")
 
-    def on(task: Task | Dataset, given: Mapping[str, Any]) -> Algorithm:
+    def on(task: Task | Dataset, given: Values) -> Algorithm:
         values = presets.settings(recipe.name, task, preset, given)
         return Algorithm.assembled(recipe, task, recipe.completed(values), given)
 
-    def build(given: Mapping[str, Any]) -> Algorithm:
+    def build(given: Values) -> Algorithm:
         algo = on(first, given)
         # A preset suits the observations, and a parameter may have changed those.
         return algo if algo.task.observations == first.observations else on(algo.task, given)
@@ -59,10 +59,8 @@ def builder(name: str, env: Any, preset: str | None) -> Callable[[Mapping[str, A
     return build
 
 
-def restored(
-    name: str, task: Task | Dataset, settings: Mapping[str, Any], version: str | None
-) -> Algorithm:
-    """The algorithm with a stored run's settings. Any that it did not have are switched off."""
+def restored(name: str, task: Task | Dataset, settings: Values, version: str | None) -> Algorithm:
+    """The algorithm with a stored run's settings. PyTree that it did not have are switched off."""
     recipe = ALGORITHMS[name]
     values = recipe.completed(presets.plain(name) | dict(settings))
     return Algorithm.assembled(recipe, task, values, {}, version)

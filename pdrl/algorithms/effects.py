@@ -7,30 +7,32 @@ how settings are applied to it.
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from pdrl.algorithms.names import remedy
-from pdrl.core import programs, versions
+from pdrl.core import programs, trees, versions
+from pdrl.core.module import PyTree
+from pdrl.core.settings import Values
 
-Readers = tuple[Callable[[Any, Any], Any], ...]
+Readers = tuple[Callable[[PyTree, PyTree], PyTree], ...]
 
 
 class Request(NamedTuple):
     """Settings that a user gave, the function that applies any such settings, and its result."""
 
-    given: Mapping[str, Any]
-    build: Callable[[Mapping[str, Any]], Any]
-    algo: Any
+    given: Values
+    build: Callable[[Values], PyTree]
+    algo: PyTree
 
     def then(self, later: "Request") -> "Request":
         """These settings, judged by what they do once a later request's are applied as well."""
         return Request(self.given, lambda x: self.build(x).with_settings(later.given), later.algo)
 
-    def with_instead(self, settings: Mapping[str, Any]) -> Any:
+    def with_instead(self, settings: Values) -> PyTree:
         """The algorithm that other settings would have given, or None if they are refused."""
         with contextlib.suppress(TypeError, ValueError):
             other = self.build(settings)
@@ -39,7 +41,7 @@ class Request(NamedTuple):
         return None
 
 
-def honoured(build: Callable[[Mapping[str, Any]], Any], given: Mapping[str, Any]) -> Any:
+def honoured(build: Callable[[Values], PyTree], given: Values) -> PyTree:
     """`build(given)`, with users' code read afresh and with every setting known to matter."""
     request = applied(build, given, {})
     refuse_unread([request])
@@ -47,12 +49,12 @@ def honoured(build: Callable[[Mapping[str, Any]], Any], given: Mapping[str, Any]
 
 
 def applied(
-    build: Callable[[Mapping[str, Any]], Any], given: Mapping[str, Any], known: dict[Any, str]
+    build: Callable[[Values], PyTree], given: Values, known: dict[Hashable, str]
 ) -> Request:
     """`build(given)`, with a new version if it brings code. `known` keeps those of one call."""
     algo = build(given)
     if any(map(_is_code, given.values())):
-        layout = _layout(algo)
+        layout = trees.layout(algo)
         if layout not in known:
             known[layout] = _version(algo)
         algo = dataclasses.replace(algo, version=known[layout])
@@ -75,13 +77,13 @@ def refuse_unread(requests: Sequence[Request], readers: Readers = ()) -> None:
             )
 
 
-def compute_alike(first: Any, second: Any, readers: Readers = ()) -> bool:
+def compute_alike(first: PyTree, second: PyTree, readers: Readers = ()) -> bool:
     """Whether two algorithms are known to run the same operations on the same numbers."""
     if first.num_iterations != second.num_iterations:
         return False
     # Tracing `init` alone is several times cheaper, and it is enough to tell most sizes apart.
     for stage in (None, readers):
-        one, other = (_program(_layout(algo), stage) for algo in (first, second))
+        one, other = (_program(trees.layout(algo), stage) for algo in (first, second))
         if one is None or other is None or one.digest != other.digest:
             return False
         if not all(map(_equal, _read(first, one), _read(second, other))):
@@ -109,13 +111,13 @@ def _matters(name: str, request: Request, readers: Readers, only_off: bool) -> b
         return True
     before = dict(jax.tree.leaves_with_path(without))
     changed = [not _equal(x, before.get(path)) for path, x in jax.tree.leaves_with_path(algo)]
-    restructured = _layout(algo) != _layout(without)
+    restructured = trees.layout(algo) != trees.layout(without)
     if not any(changed) and (only_off or not restructured):
         return None
     if not compute_alike(algo, without, readers):
         return True
     if any(changed):
-        program = _program(_layout(algo), readers)
+        program = _program(trees.layout(algo), readers)
         return program is None or bool(np.any(program.reads, where=changed))
     # The value may only spell the default another way, so see whether any other would matter.
     others = (request.with_instead({**request.given, name: x}) for x in _others(algo, name, value))
@@ -127,7 +129,7 @@ def _matters(name: str, request: Request, readers: Readers, only_off: bool) -> b
     return False if tried else None
 
 
-def _others(algo: Any, name: str, value: Any) -> Iterator[Any]:
+def _others(algo: PyTree, name: str, value: PyTree) -> Iterator[PyTree]:
     """Values of the same kind as a static setting's, spread widely enough to pass any cap."""
     if isinstance(value, bool | np.bool_):
         yield not value
@@ -142,43 +144,32 @@ def _others(algo: Any, name: str, value: Any) -> Iterator[Any]:
         yield from (2 * value + 1, 2, 1, 0, 64 * value)
 
 
-def _is_code(value: Any) -> bool:
+def _is_code(value: PyTree) -> bool:
     if isinstance(value, tuple | list):
         return any(map(_is_code, value))
     return not isinstance(value, str | int | float | np.generic | np.ndarray | jax.Array | None)
 
 
-def _version(algo: Any) -> str:
+def _version(algo: PyTree) -> str:
     """A hash of what the algorithm computes now, with whatever data its functions can reach."""
 
-    def run(version: str, algo: Any) -> Any:
+    def run(version: str, algo: PyTree) -> PyTree:
         return _run((), dataclasses.replace(algo, version=version))
 
     with _if_it_traces():
-        return versions.trace_afresh(run, _abstract(_layout(algo))).digest
+        return versions.trace_afresh(run, jax.tree.unflatten(*trees.layout(algo))).digest
     return versions.unseen()
 
 
-def _layout(algo: Any) -> tuple[Any, ...]:
-    """All that decides the algorithm's programs: its static settings and its leaves' shapes."""
-    leaves, structure = jax.tree.flatten(algo)
-    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-
-
-def _abstract(layout: tuple[Any, ...]) -> Any:
-    structure, shapes = layout
-    return jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*shape) for shape in shapes])
-
-
 @functools.lru_cache(maxsize=512)
-def _program(layout: tuple[Any, ...], readers: Readers | None) -> programs.Program | None:
+def _program(layout: trees.Layout, readers: Readers | None) -> programs.Program | None:
     with _if_it_traces():
-        program = programs.trace(functools.partial(_run, readers), _abstract(layout))
+        program = programs.trace(functools.partial(_run, readers), jax.tree.unflatten(*layout))
         return program._replace(captured=[])  # The cache should not keep users' arrays alive.
     return None
 
 
-def _run(readers: Readers | None, algo: Any) -> Any:
+def _run(readers: Readers | None, algo: PyTree) -> PyTree:
     """One iteration, an action and these readers; or with None, `init` alone."""
     key = jax.random.key(0)
     state = algo.init(key)
@@ -195,10 +186,11 @@ def _if_it_traces() -> contextlib.AbstractContextManager[None]:
     return contextlib.suppress(Exception)
 
 
-def _read(algo: Any, program: programs.Program) -> list[Any]:
+def _read(algo: PyTree, program: programs.Program) -> list[PyTree]:
     return [leaf for leaf, read in zip(jax.tree.leaves(algo), program.reads, strict=True) if read]
 
 
-def _equal(first: Any, second: Any) -> bool:
-    traced = isinstance(first, jax.core.Tracer) or isinstance(second, jax.core.Tracer)
-    return first is second or (not traced and np.array_equal(first, second))
+def _equal(first: PyTree, second: PyTree) -> bool:
+    return first is second or (
+        not trees.are_traced(first, second) and np.array_equal(first, second)
+    )

@@ -6,7 +6,7 @@ choose between parts and so belong to none, are declared here.
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pdrl.agents.actions import ActionSet
 from pdrl.agents.actor_critic import ActorCriticAgent
@@ -14,6 +14,7 @@ from pdrl.agents.networks import DualNetwork, Layers
 from pdrl.agents.policy import PolicyAgent
 from pdrl.agents.ppo import PPOAgent
 from pdrl.agents.value import ValueAgent
+from pdrl.core.module import PyTree
 from pdrl.core.operators import Evaluation, Soft
 from pdrl.core.schedules import LinearDecay, PolynomialDecay
 from pdrl.core.settings import count, flag, function, name_or, part, real, setting_fields
@@ -52,7 +53,7 @@ class Switch(NamedTuple):
     """A setting that decides which parts there are."""
 
     name: str
-    field: Any
+    field: dataclasses.Field
 
 
 Table = tuple[Part | Switch, ...]
@@ -192,10 +193,10 @@ def remedy(name: str) -> str | None:
     return next((text for names, text in REMEDIES.items() if name in names.split()), None)
 
 
-def implied(changes: dict[str, Any]) -> dict[str, Any]:
+def implied(changes: dict[str, PyTree]) -> dict[str, PyTree]:
     """What else follows from some changes, unless the user has changed that too."""
     given = {name for name, value in changes.items() if value is not None}
-    more: dict[str, Any] = {}
+    more: dict[str, PyTree] = {}
     if given & {"dual_lr", "lr_ratio"}:  # Whichever was given last holds.
         more |= {"dual_lr": None, "lr_ratio": None}
     if "total_steps" in given:

@@ -1,11 +1,11 @@
 """The three steps that assemble an algorithm which learns action values: learner, agent, loop."""
 
 import dataclasses
-from typing import Any
 
 from pdrl.agents.networks import DualNetwork
 from pdrl.agents.value import ValueAgent
 from pdrl.algorithms.assembly import Settings, agent_parts, saddle_point_schedules, schedule
+from pdrl.core.module import PyTree
 from pdrl.core.operators import Evaluation, Operator
 from pdrl.envs.task import Task
 from pdrl.experience.collector import Collector
@@ -34,7 +34,7 @@ def learner(settings: Settings, rule: type[Learner], operator: type[Operator]) -
 
 def value_agent(task: Task | Dataset, settings: Settings, learner: Learner) -> ValueAgent:
     """The agent, with the parts that this learner and this source of data need."""
-    parts: dict[str, Any] = {"dual": settings.build(DualNetwork) if learner.has_dual else None}
+    parts: dict[str, PyTree] = {"dual": settings.build(DualNetwork) if learner.has_dual else None}
     evaluates, logged = isinstance(learner.operator, Evaluation), None
     if isinstance(task, Task):
         fixed = settings.get("behaviour") is not None

@@ -15,12 +15,12 @@ import xarray as xr
 from pdrl.algorithms.algorithm import Algorithm
 from pdrl.analysis import statistics
 from pdrl.core.module import Module, PyTree
-from pdrl.core.settings import unknown
+from pdrl.core.settings import Values, unknown
 from pdrl.sweeps import arrays, description, folder, labels, manifest, migration, storage
 from pdrl.sweeps.arrays import Arrays
 from pdrl.sweeps.experiment import Algorithms, Grid, Points
 from pdrl.sweeps.finished_runs import FinishedRuns
-from pdrl.sweeps.trainable import Settings, Trainable
+from pdrl.sweeps.trainable import Trainable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -124,7 +124,7 @@ class Result:
         return statistics.best(self.scores(metric, minimise=lower, **where), statistic, lower)
 
     def probability_of_improvement(
-        self, a: Settings, b: Settings, metric: str | None = None, *, minimise: bool | None = None
+        self, a: Values, b: Values, metric: str | None = None, *, minimise: bool | None = None
     ) -> statistics.Estimate:
         """The probability that a run at the point `a` ends better than a run at the point `b`."""
         lower = statistics.lower_is_better(self._metric(metric), minimise)
@@ -176,14 +176,14 @@ class Result:
         scores = self.scores(metric, minimise=minimise, **where)
         return _plots().heat_map(scores, x, y, statistic, ax)
 
-    def _trainable(self, where: Settings) -> Trainable:
+    def _trainable(self, where: Values) -> Trainable:
         run = self._run({"seed": self._finished["seed"].values[0]} | dict(where))
         return self._trainable_at(run // self._finished.sizes["seed"])
 
     def _metric(self, metric: str | None) -> str:
         return statistics.chosen_metric(self.metrics, metric)
 
-    def _indices(self, where: Settings) -> dict[Hashable, np.ndarray]:
+    def _indices(self, where: Values) -> dict[Hashable, np.ndarray]:
         """Where these labels are on each axis. A prefix such as "env." is optional."""
         coords = self._finished.coords
         names = {str(n).rpartition(".")[2]: n for n in coords} | {str(n): n for n in coords}
@@ -198,16 +198,16 @@ class Result:
                 raise ValueError(f"no run has {labels.caption(where)}; {name} takes {options}")
         return dict(zip(mask.dims, map(np.unique, np.nonzero(mask.values)), strict=True))
 
-    def _selected(self, where: Settings) -> xr.Dataset:
+    def _selected(self, where: Values) -> xr.Dataset:
         return self.metrics.isel(self._indices(where)) if where else self.metrics
 
-    def _position(self, where: Settings) -> dict[Hashable, int]:
+    def _position(self, where: Values) -> dict[Hashable, int]:
         indices = self._indices(where)
         if unchosen := [str(dim) for dim, index in indices.items() if len(index) > 1]:
             raise ValueError(f"several runs match, so choose a value of {', '.join(unchosen)}")
         return {dim: index.item() for dim, index in indices.items()}
 
-    def _run(self, where: Settings) -> int:
+    def _run(self, where: Values) -> int:
         return int(np.ravel_multi_index([*self._position(where).values()], self._finished.shape))
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -14,12 +14,15 @@ import numpy as np
 from jaxtyping import Array
 
 from pdrl.core.arguments import is_key
-from pdrl.core.module import Module, wrap
+from pdrl.core.module import Module, PyTree, wrap
 
 Real = float | Array  # A Python number going in; a scalar array, possibly traced, once checked.
-Check = Callable[[str, Any], Any]
+Values = Mapping[str, PyTree]  # Settings by name. Each is a number, a name, a function or a module.
+Check = Callable[[str, PyTree], PyTree]
 REQUIRED: Any = dataclasses.MISSING
 FEW_CHOICES = 12
+
+# Functions that declare a field return Any, as `dataclasses.field` does, to suit any type.
 
 
 class Configured(Module):
@@ -30,19 +33,19 @@ class Configured(Module):
             setattr(self, name, checked(field, name, getattr(self, name)))
 
 
-def checked(field: dataclasses.Field, name: str, value: Any) -> Any:
+def checked(field: dataclasses.Field, name: str, value: PyTree) -> PyTree:
     """A value for a setting, vetted and converted. Messages call it `name`."""
     return None if value is None and field.default is None else field.metadata["check"](name, value)
 
 
-def setting_fields(module: Any) -> dict[str, dataclasses.Field]:
+def setting_fields(module: PyTree) -> dict[str, dataclasses.Field]:
     """The settings of a `Configured` class or instance, by name."""
     return {f.name: f for f in dataclasses.fields(module) if "check" in f.metadata}
 
 
 def setting(
     check: Check,
-    default: Any = REQUIRED,
+    default: PyTree = REQUIRED,
     doc: str = "",
     *,
     static: bool = True,
@@ -54,7 +57,7 @@ def setting(
 
 
 def real(
-    default: Any = REQUIRED,
+    default: PyTree = REQUIRED,
     doc: str = "",
     *,
     low: float = 0.0,
@@ -63,7 +66,7 @@ def real(
 ) -> Any:
     """A finite number in [low, high], kept as an array leaf so that it vmaps."""
 
-    def check(name: str, value: Any) -> Real:
+    def check(name: str, value: PyTree) -> Real:
         number = as_real(name, value)
         if isinstance(number, jax.core.Tracer):
             return number
@@ -76,10 +79,12 @@ def real(
     return setting(check, default, doc, static=False)
 
 
-def count(default: Any = REQUIRED, doc: str = "", *, low: int = 1, high: float = 2**31 - 1) -> Any:
+def count(
+    default: PyTree = REQUIRED, doc: str = "", *, low: int = 1, high: float = 2**31 - 1
+) -> Any:
     """A static whole number. By default it must fit the 32 bits in which JAX counts."""
 
-    def check(name: str, value: Any) -> int:
+    def check(name: str, value: PyTree) -> int:
         if (number := as_count(name, value, low)) > high:
             raise ValueError(f"{name} must be at most {high:,}; got {number:,}")
         return number
@@ -90,7 +95,7 @@ def count(default: Any = REQUIRED, doc: str = "", *, low: int = 1, high: float =
 def flag(default: bool, doc: str = "") -> Any:
     """A static switch."""
 
-    def check(name: str, value: Any) -> bool:
+    def check(name: str, value: PyTree) -> bool:
         if np.ndim(value) != 0 or isinstance(value, jax.core.Tracer) or value not in (0, 1):
             raise TypeError(f"{name} must be True or False; got {value!r}")
         return bool(value)
@@ -101,7 +106,7 @@ def flag(default: bool, doc: str = "") -> Any:
 def choice(options: Iterable[str], default: str | None, doc: str = "") -> Any:
     """One of a few names."""
 
-    def check(name: str, value: Any) -> str:
+    def check(name: str, value: PyTree) -> str:
         if not isinstance(value, str):
             raise TypeError(f"{name} must be a name, one of {', '.join(options)}; got {value!r}")
         if value not in options:
@@ -115,7 +120,7 @@ def name_or(other: Any, options: tuple[str, ...], doc: str) -> Any:
     """One of a few names, or else what the field `other` takes."""
     named = choice(options, options[0])
 
-    def check(name: str, value: Any) -> Any:
+    def check(name: str, value: PyTree) -> PyTree:
         return (named if isinstance(value, str) else other).metadata["check"](name, value)
 
     return setting(check, options[0], doc, static=False, options=options)
@@ -124,7 +129,7 @@ def name_or(other: Any, options: tuple[str, ...], doc: str) -> Any:
 def sizes(default: tuple[int, ...] | None, doc: str = "") -> Any:
     """A static tuple of widths. A list or a single width will do."""
 
-    def check(name: str, value: Any) -> tuple[int, ...]:
+    def check(name: str, value: PyTree) -> tuple[int, ...]:
         if isinstance(value, str):
             raise TypeError(f"{name} must be a list of widths, such as (64, 64); got {value!r}")
         widths = value if isinstance(value, tuple | list) or np.ndim(value) else [value]
@@ -133,10 +138,10 @@ def sizes(default: tuple[int, ...] | None, doc: str = "") -> Any:
     return setting(check, default, doc)
 
 
-def function(default: Any = REQUIRED, doc: str = "") -> Any:
+def function(default: PyTree = REQUIRED, doc: str = "") -> Any:
     """A function or a callable module. A module's arrays stay leaves."""
 
-    def check(name: str, value: Any) -> Any:
+    def check(name: str, value: PyTree) -> PyTree:
         if not callable(value):
             raise TypeError(f"{name} must be a function or a callable module; got {value!r}")
         return wrap(value)
@@ -147,7 +152,7 @@ def function(default: Any = REQUIRED, doc: str = "") -> Any:
 def factory(doc: str = "") -> Any:
     """An optional function from a key to a network."""
 
-    def check(name: str, value: Any) -> Any:
+    def check(name: str, value: PyTree) -> PyTree:
         is_function = callable(value) and not isinstance(value, eqx.Module)
         if found := _complaint_about_a_key(value) if is_function else type(value).__name__:
             raise TypeError(
@@ -159,10 +164,10 @@ def factory(doc: str = "") -> Any:
     return setting(check, None, doc)
 
 
-def part(methods: tuple[str, ...], default: Any = REQUIRED, doc: str = "") -> Any:
+def part(methods: tuple[str, ...], default: PyTree = REQUIRED, doc: str = "") -> Any:
     """A module with these methods, such as a learner. Its Python floats become array leaves."""
 
-    def check(name: str, value: Any) -> Any:
+    def check(name: str, value: PyTree) -> PyTree:
         if isinstance(value, type):
             raise TypeError(f"{name} must be an instance, not a class: write {value.__name__}(...)")
         if not all(hasattr(value, method) for method in methods):
@@ -173,7 +178,7 @@ def part(methods: tuple[str, ...], default: Any = REQUIRED, doc: str = "") -> An
     return setting(check, default, doc, static=False)
 
 
-def as_real(name: str, value: Any) -> Real:
+def as_real(name: str, value: PyTree) -> Real:
     """`value` as a float scalar: NumPy's unless it is traced, so that it can be checked."""
     dtype = jax.dtypes.canonicalize_dtype(float)
     number = _one_number(name, value)
@@ -183,7 +188,7 @@ def as_real(name: str, value: Any) -> Real:
         return number.astype(dtype)
 
 
-def as_count(name: str, value: Any, low: int = 1) -> int:
+def as_count(name: str, value: PyTree, low: int = 1) -> int:
     """`value` as a Python integer. Floats such as 1e5 are fine."""
     number = _one_number(name, value)
     if isinstance(number, jax.core.Tracer):
@@ -193,7 +198,7 @@ def as_count(name: str, value: Any, low: int = 1) -> int:
     return int(number)
 
 
-def unknown(kind: str, given: Any, known: Iterable[str], listing: str = "") -> str:
+def unknown(kind: str, given: object, known: Iterable[str], listing: str = "") -> str:
     """The message for a name that does not exist, with the nearest one that does.
 
     `listing` says where to find the names, in place of them all.
@@ -207,7 +212,7 @@ def unknown(kind: str, given: Any, known: Iterable[str], listing: str = "") -> s
     return f"unknown {kind} {given!r}; {hint.strip()}".replace("; Choose", "; choose")
 
 
-def _one_number(name: str, value: Any) -> Any:
+def _one_number(name: str, value: PyTree) -> PyTree:
     if callable(value) or is_key(value):
         advice = "; for a schedule, see schedule and lr_floor" * name.endswith("lr")
         raise TypeError(f"{name} must be a number; got {type(value).__name__}{advice}")
@@ -223,7 +228,9 @@ def _one_number(name: str, value: Any) -> Any:
     return number
 
 
-def type_error(function: Callable[..., Any], *args: Any, **kwargs: Any) -> TypeError | None:
+def type_error(
+    function: Callable[..., PyTree], *args: PyTree, **kwargs: PyTree
+) -> TypeError | None:
     """What a user's function says if it does not take these arguments. It is only traced."""
     try:
         eqx.filter_eval_shape(lambda: function(*args, **kwargs))
@@ -235,6 +242,6 @@ def type_error(function: Callable[..., Any], *args: Any, **kwargs: Any) -> TypeE
 
 
 @functools.lru_cache(maxsize=256)
-def _complaint_about_a_key(function: Callable[..., Any]) -> str | None:
+def _complaint_about_a_key(function: Callable[..., PyTree]) -> str | None:
     error = type_error(function, jax.random.key(0))
     return None if error is None else f"a function that fails with: {error}"

@@ -7,6 +7,8 @@ from jaxtyping import Array, Bool, Num
 
 from pdrl.core.module import PyTree
 
+Layout = tuple[jax.tree_util.PyTreeDef, tuple[jax.ShapeDtypeStruct, ...]]
+
 
 def strongly_typed(tree: PyTree) -> PyTree:
     """`tree` without weak types, which would make a jitted step trace a second time."""
@@ -26,3 +28,14 @@ def all_finite(tree: PyTree) -> Bool[Array, ""]:
 def joined(tree: PyTree) -> Num[Array, " entries"]:
     """All entries as one vector, so that a reduction over them is one kernel and not one a leaf."""
     return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, jax.tree.leaves(tree))])
+
+
+def are_traced(*trees: PyTree) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def layout(tree: PyTree) -> Layout:
+    """All that decides a module's programs: its static fields and the shapes of its leaves."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)

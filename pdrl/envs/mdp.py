@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from pdrl.core.module import PyTree
 from pdrl.core.settings import Configured, Real, as_count, real
-from pdrl.envs.tracing import are_traced
+from pdrl.core.trees import are_traced
 
 MAX_TRANSITIONS = 2**24
 # This accepts probabilities typed to four places, such as 0.3333. Their rows are then rescaled.

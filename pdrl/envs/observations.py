@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool
 
 from pdrl.core.module import PyTree
 from pdrl.core.shapes import check_like
+from pdrl.core.trees import are_traced
 from pdrl.envs.spaces import subspace, values_of
-from pdrl.envs.tracing import are_traced
 
 SHORT_SIDE, LONG_SIDE = 5, 16
 HUGE = 1e18  # The square of anything larger is near the end of float32.

@@ -13,9 +13,8 @@ from jaxtyping import Array
 
 from pdrl.core.module import PyTree
 from pdrl.core.settings import as_count, as_real
-from pdrl.core.trees import strongly_typed
+from pdrl.core.trees import are_traced, strongly_typed
 from pdrl.envs import registry
-from pdrl.envs.tracing import are_traced
 
 LIMIT = "max_steps_in_episode"
 

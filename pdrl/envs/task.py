@@ -14,13 +14,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pdrl.core import versions
 from pdrl.core.module import PyTree
 from pdrl.core.operators import check_probabilities
-from pdrl.core.trees import select, strongly_typed
+from pdrl.core.trees import are_traced, select, strongly_typed
 from pdrl.envs import parameters, registry
 from pdrl.envs.actions import Actions
 from pdrl.envs.mdp import FiniteMDP
 from pdrl.envs.observations import Observations
 from pdrl.envs.spaces import bounds_of
-from pdrl.envs.tracing import are_traced
 
 
 class Outcome(NamedTuple):

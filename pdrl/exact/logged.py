@@ -7,7 +7,6 @@ least for values that are all 0. A residual also hides a shift of all values by 
 fixed features, and reports its size.
 """
 
-import math
 from collections.abc import Callable
 
 import jax
@@ -65,7 +64,12 @@ def estimated_value_error(
         counted = here.T * (index < size)
         return counted @ here, counted @ change, counted @ td_error
 
-    index = jnp.arange(0, size, math.ceil(size / MAX_ROWS))
+    # A longer log is sampled at random, because even strides could miss a pattern in its rows.
+    index = (
+        jnp.arange(size)
+        if size <= MAX_ROWS
+        else jax.random.randint(jax.random.key(0), (MAX_ROWS,), 0, size)
+    )
     used, width = len(index), min(len(index), PIECE_ROWS)
     pieces = jnp.pad(index, (0, -used % width), constant_values=size).reshape(-1, width)
     gram, slope, residual = (x.sum(0) / used for x in jax.lax.map(sums, pieces))

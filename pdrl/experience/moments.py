@@ -75,7 +75,9 @@ class Moments(Module):
         weight = 1 / jnp.maximum(count, 1)
         mean = old_mean + weight * jnp.sum(rows - old_mean, 0, where=ordinary)
         spread = jnp.sum((rows - old_mean) * (rows - mean), 0, where=ordinary)
-        variance = jnp.nan_to_num(weight * old_count * old_variance + weight * spread)
+        # Unlike a ratio of counts, this share stays right once a count is too large to grow.
+        kept = 1 - weight * ordinary.sum(0)
+        variance = jnp.nan_to_num(kept * old_variance + weight * spread)
         return Moments(mean, jnp.maximum(variance, 0), count, anchor, log_distance, distances)
 
     def _nearest_to_mean(self, rows: Float[Array, "rows *shape"]) -> PerEntry:

@@ -86,8 +86,8 @@ class ScalingState(Module):
 
         Before the first reward there is no unit, and the outputs have no meaning to keep.
         """
-        known = earlier.reward_unit > 0
-        return jnp.where(known, earlier.reward_unit / jnp.where(known, self.reward_unit, 1), 1)
+        is_first_unit = (earlier.reward_unit == 0) & (self.reward_unit > 0)
+        return jnp.where(is_first_unit, 1, self.reward_factor / earlier.reward_factor)
 
     def obs(self, obs: PyTree) -> PyTree:
         """An observation, or a batch of them, as the networks see it."""
@@ -164,7 +164,11 @@ class Scaling(Configured):
             wanted = jnp.maximum(sizes.unit, least_unit)
             moved = (wanted > unit * UNIT_SLACK) | (unit > wanted * UNIT_SLACK)
             unit = jnp.where(moved, wanted, unit)
-        factor = self.reward_scale / jnp.where(unit > 0, unit, 1)
-        return dataclasses.replace(
-            state, moments=moments, rewards=sizes, reward_unit=unit, reward_factor=factor
+        return self.with_factor(
+            dataclasses.replace(state, moments=moments, rewards=sizes, reward_unit=unit)
         )
+
+    def with_factor(self, state: ScalingState) -> ScalingState:
+        """`state`, with the `reward_factor` that its unit and this `reward_scale` make."""
+        unit = jnp.where(state.reward_unit > 0, state.reward_unit, 1)
+        return dataclasses.replace(state, reward_factor=self.reward_scale / unit)

@@ -6,12 +6,18 @@ This is the one place that asks such an object which of the optional members it 
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
-from pdrl.core.module import Metrics, Network, PyTree, Scalar, unwrap, wrap
+from pdrl.core.module import Metrics, Network, PyTree, Scalar, inherits, unwrap, wrap
 from pdrl.core.operators import Action, Evaluation, Operator, Optimality, PerAction
 from pdrl.core.settings import Real, type_error
 from pdrl.core.transition import Transition
 from pdrl.learners.base import Learner, PerSample
+from pdrl.learners.fitted_critic import FittedCritic
+from pdrl.learners.residual_gradient import ResidualGradient
+from pdrl.learners.saddle_point import SaddlePoint
+from pdrl.learners.td import TD
 from pdrl.networks.linear import Tabular
+
+RULES = (SaddlePoint, TD, ResidualGradient, FittedCritic)
 
 
 class Adapted(Learner):
@@ -38,12 +44,13 @@ class Adapted(Learner):
     @property
     def traces(self) -> tuple[Real, bool] | None:
         if not hasattr(self.inner, "trace_decay"):
-            return None
+            return getattr(self.inner, "traces", None)
         return self.inner.trace_decay, getattr(self.inner, "tree_backup", True)
 
     @property
     def freezes_targets(self) -> bool:
-        return hasattr(self.inner, "targets") and hasattr(self.inner, "regress")
+        has_halves = hasattr(self.inner, "targets") and hasattr(self.inner, "regress")
+        return getattr(self.inner, "freezes_targets", has_halves)
 
     def require_weights_and_masks(self, setting: str) -> None:
         if not getattr(self.inner, "reads_weights_and_masks", False):
@@ -104,7 +111,8 @@ def has_operator(learner: PyTree) -> bool:
 
 def adapted(learner: PyTree, operator: Operator | None = None) -> Learner:
     """A user's learner as a `Learner`. It needs an `operator` unless it `has_operator`."""
-    if isinstance(learner, Learner):
+    # A subclass that keeps pdrl's step is that learner.
+    if any(isinstance(learner, rule) and inherits(learner, rule, "step") for rule in RULES):
         return wrap(learner)
     return Adapted(wrap(operator or learner.operator), wrap(learner))
 

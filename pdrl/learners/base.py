@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pdrl.core import bellman
+from pdrl.core.calls import takes_key
 from pdrl.core.compiling import compiled
 from pdrl.core.module import Metrics, Network, PyTree
 from pdrl.core.operators import Operator
@@ -63,6 +64,12 @@ class Learner(Configured):
     ) -> tuple[PyTree, Metrics]:
         """One update towards fixed targets, for a learner that `freezes_targets`."""
         raise TypeError(f"{type(self).__name__} has no update towards fixed targets")
+
+    def fit(
+        self, key: PRNGKeyArray, state: PyTree, batch: Transition, targets: PerSample
+    ) -> tuple[PyTree, Metrics]:
+        """`regress`, which is given a key only if the network takes one."""
+        return self.regress(state, batch, targets, *[key] * takes_key(state.primal))
 
     @compiled
     def residuals(self, key: PRNGKeyArray, state: PyTree, batch: Transition) -> PerSample:

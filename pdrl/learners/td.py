@@ -88,7 +88,7 @@ class TD(Learner):
         check_key(STEP, key)
         check_state(STEP, state, TDState)
         batch = checked(batch)
-        return self.regress(state, batch, self.targets(key, state, batch), side_key(key))
+        return self.fit(side_key(key), state, batch, self.targets(key, state, batch))
 
     def targets(self, key: PRNGKeyArray, state: TDState, batch: Transition) -> PerSample:
         """The first half of `step`: what each Q(s, a) is drawn towards."""

@@ -1,6 +1,5 @@
 """Squashing unbounded draws into the bounds of a continuous action."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
@@ -8,6 +7,7 @@ from jax.nn import log_sigmoid, softplus
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from pdrl.core.module import Module, Scalar
+from pdrl.core.trees import are_traced
 
 # Environments write "no bound" as infinity or as the largest float.
 UNBOUNDED = 1e30
@@ -68,6 +68,5 @@ class Box(Module):
 
 def check_bounds(low: ArrayLike, high: ArrayLike) -> None:
     """Refuse bounds that are NaN or in the wrong order, unless they are traced."""
-    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((low, high)))
-    if not traced and not np.all(np.asarray(low) <= np.asarray(high)):
+    if not are_traced(low, high) and not np.all(np.asarray(low) <= np.asarray(high)):
         raise ValueError(f"an action's low bound must not exceed its high; got {low} and {high}")

@@ -12,8 +12,9 @@ from pdrl.algorithms import effects
 from pdrl.algorithms.algorithm import Algorithm
 from pdrl.algorithms.evaluation import mean_return
 from pdrl.core.module import Metrics, PyTree
+from pdrl.core.settings import Values
 from pdrl.envs.task import Task
-from pdrl.sweeps.trainable import MetricFunctions, Point, Settings, Trainable
+from pdrl.sweeps.trainable import MetricFunctions, Point, Trainable
 
 # The return that counts as solving a task, and the time limit for which it holds.
 SOLVED = {
@@ -63,10 +64,10 @@ class AlgorithmAdapter(Trainable):
         return scores
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> Values:
         return self.algo.all_settings
 
-    def with_settings(self, given: Settings, versions: dict[Hashable, str]) -> Self:
+    def with_settings(self, given: Values, versions: dict[Hashable, str]) -> Self:
         algo = effects.applied(self.algo.with_settings, given, versions).algo
         algo.check_runnable()
         return AlgorithmAdapter(algo)

@@ -1,7 +1,7 @@
 """Pytrees as named arrays, which is how states are kept and stored."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import equinox as eqx
 import jax
@@ -66,12 +66,6 @@ def rows(arrays: Arrays, index: int | slice | np.ndarray | np.integer) -> Arrays
 def concatenate(pieces: Sequence[Arrays]) -> Arrays:
     """Join sets of arrays that have the same names, along the first axis."""
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-
-
-def layout(tree: PyTree) -> Hashable:
-    """All that decides a module's programs: its static fields and the shapes of its leaves."""
-    leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 def digest(items: Iterable[str | ArrayLike]) -> str:

@@ -13,18 +13,19 @@ import xarray as xr
 
 from pdrl.algorithms import effects
 from pdrl.algorithms.algorithm import Algorithm
+from pdrl.core import trees
 from pdrl.core.arguments import is_key
 from pdrl.core.module import PyTree
-from pdrl.core.settings import as_count
+from pdrl.core.settings import Values, as_count
 from pdrl.core.versions import renew_copies
-from pdrl.sweeps import arrays, labels
+from pdrl.sweeps import labels
 from pdrl.sweeps.algorithm_adapter import AlgorithmAdapter, as_request
 from pdrl.sweeps.module_adapter import ModuleAdapter
-from pdrl.sweeps.trainable import MetricFunctions, Point, Settings, Trainable
+from pdrl.sweeps.trainable import MetricFunctions, Point, Trainable
 
 Algorithms = eqx.Module | Sequence[eqx.Module] | Mapping[str, eqx.Module]
 Grid = Mapping[str, Iterable[PyTree]]
-Points = Sequence[Settings]
+Points = Sequence[Values]
 
 MAX_RUNS = 1_000_000
 EVALS = 10
@@ -224,7 +225,7 @@ def _axis(name: str, values: PyTree) -> dict[Hashable, PyTree]:
     return dict(zip(keys, values, strict=True))
 
 
-def _points(points: Points | None) -> list[Settings]:
+def _points(points: Points | None) -> list[Values]:
     if points is None:
         return []
     listed = list(points) if isinstance(points, Iterable) else []
@@ -259,7 +260,7 @@ def _metrics(metrics: MetricFunctions | None, taken: list[Hashable]) -> MetricFu
 def _groups(trainables: list[Trainable], evals: int) -> list[Group]:
     members = collections.defaultdict(list)
     for point, trainable in enumerate(trainables):
-        members[arrays.layout(trainable), *map(id, trainable.unbatched_leaves)].append(point)
+        members[trees.layout(trainable), *map(id, trainable.unbatched_leaves)].append(point)
     groups = []
     for points in members.values():
         columns = zip(*(jax.tree.leaves(trainables[point]) for point in points), strict=True)

@@ -28,8 +28,11 @@ def _from_format_1(old: Arrays, algo: Algorithm) -> Arrays:
     for i, leaf in enumerate(algo.task.observations.leaves):
         if (mean := old.get(f"scaling.moments.{i}.mean")) is not None:
             # A grid shared its moments among its entries, so each now gets a copy.
-            moments = {"mean": mean, "variance": old[f"scaling.moments.{i}.variance"]}
-            moments |= {"count": batches, "anchor": mean, "log_distance": 0, "distances": 0}
+            variance = old[f"scaling.moments.{i}.variance"]
+            # Half a deviation is a normal's typical distance, and leaves the scale as it was.
+            distance = np.where(variance > 0, np.sqrt(variance) / 2, 1)
+            moments = {"mean": mean, "variance": variance, "count": batches, "anchor": mean}
+            moments |= {"log_distance": np.log(distance), "distances": batches * (variance > 0)}
             for name, x in moments.items():
                 new[f"scaling.moments.{i}.{name}"] = np.full(leaf.shape, x, mean.dtype)
     new.setdefault("learner.count", old["iteration"])  # The fitted critic kept none.

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from pdrl.core import programs
+from pdrl.core import programs, trees
 from pdrl.core.arguments import is_key
 from pdrl.core.compiling import compiled
 from pdrl.core.module import Metrics, Module, PyTree, unwrap, wrap
-from pdrl.core.settings import as_count
+from pdrl.core.settings import Values, as_count
 from pdrl.core.trees import strongly_typed
 from pdrl.core.versions import Versioned, trace_afresh
 from pdrl.sweeps import arrays, fields, labels
-from pdrl.sweeps.trainable import MetricFunctions, Point, Settings, Trainable
+from pdrl.sweeps.trainable import MetricFunctions, Point, Trainable
 
 REQUIRED = ("init", "step", "num_iterations")
 MAX_ITERATIONS = 2**31 - 1
@@ -103,12 +103,12 @@ class ModuleAdapter(Trainable, Versioned):
         return self._evaluate(key, state) if getattr(self.source, "evaluate", None) else {}
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> Values:
         return fields.by_name(self.source)
 
-    def with_settings(self, given: Settings, versions: dict[Hashable, str]) -> Self:
+    def with_settings(self, given: Values, versions: dict[Hashable, str]) -> Self:
         changed = self._changed(given)
-        if (layout := arrays.layout(changed)) not in versions:
+        if (layout := trees.layout(changed)) not in versions:
             versions[layout] = changed._program({}).digest
         return dataclasses.replace(changed, version=versions[layout])
 
@@ -116,9 +116,9 @@ class ModuleAdapter(Trainable, Versioned):
     def refuse_unread(cls, points: Sequence[Point], metrics: MetricFunctions) -> None:
         known: dict[Hashable, programs.Program] = {}
 
-        def computation(base: Any, given: Settings) -> tuple[int, str, str]:
+        def computation(base: Any, given: Values) -> tuple[int, str, str]:
             adapter = base._changed(given)
-            if (layout := arrays.layout(adapter)) not in known:
+            if (layout := trees.layout(adapter)) not in known:
                 known[layout] = adapter._program(metrics)
             leaves = zip(jax.tree.leaves(adapter), known[layout].reads, strict=True)
             values = arrays.digest(leaf for leaf, is_read in leaves if is_read)
@@ -147,7 +147,7 @@ class ModuleAdapter(Trainable, Versioned):
         # NumPy, which stacks the leaves that vary, cannot hold random keys.
         return list(filter(is_key, jax.tree.leaves(self)))
 
-    def _changed(self, given: Settings) -> "ModuleAdapter":
+    def _changed(self, given: Values) -> "ModuleAdapter":
         return ModuleAdapter.of(fields.replaced(self.source, given))
 
     def _program(self, metrics: MetricFunctions) -> programs.Program:

@@ -8,8 +8,8 @@ from typing import ClassVar, NamedTuple, Self
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from pdrl.core.module import Metrics, Module, PyTree
+from pdrl.core.settings import Values
 
-Settings = Mapping[str, PyTree]
 # Each is called with `Trainable.source` and its own state, and gives one number.
 MetricFunctions = Mapping[str, Callable[[PyTree, PyTree], ArrayLike]]
 
@@ -52,11 +52,11 @@ class Trainable(Module):
 
     @property
     @abc.abstractmethod
-    def settings(self) -> Settings:
+    def settings(self) -> Values:
         """Every name that can be an axis, with its value."""
 
     @abc.abstractmethod
-    def with_settings(self, given: Settings, versions: dict[Hashable, str]) -> Self:
+    def with_settings(self, given: Values, versions: dict[Hashable, str]) -> Self:
         """A copy that is ready to run. `versions` caches the hashes of code within one sweep."""
 
     @classmethod
@@ -115,5 +115,5 @@ class Point(NamedTuple):
     """One point of a sweep: what the user passed, the settings to change, and the outcome."""
 
     base: Trainable
-    given: Settings
+    given: Values
     trainable: Trainable

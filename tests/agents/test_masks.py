@@ -67,6 +67,11 @@ def test_random_actions_are_uniform_over_those_allowed_and_are_let_go_when_forbi
         np.testing.assert_allclose(shares, np.divide(allowed, sum(allowed)), atol=0.02)
 
 
+class Mean(pdrl.Operator):
+    def value(self, values, obs):
+        return values.mean()
+
+
 class Idle(eqx.Module):
     def init(self, primal):
         return pdrl.TD(pdrl.Optimality(), 0.1).init(primal)
@@ -82,6 +87,7 @@ class Idle(eqx.Module):
         ("dqn", ENV, {"action_mask": "legal"}, AssertionError, "action_mask.*entry 'legal'"),
         ("dqn", ENV, {"action_mask": lambda o: jnp.ones(2)}, AssertionError, r"mask has shape \(2"),
         ("dqn", ENV, {"action_mask": [1, 0, 1]}, TypeError, "action_mask must be a function"),
+        ("dqn", ENV, {"operator": Mean()}, ValueError, "operator Mean gives that weight"),
         ("dqn", ENV, {"learner": Idle()}, ValueError, "action_mask needs a learner that honours"),
     ],
 )

@@ -99,3 +99,8 @@ def test_a_warm_start_keeps_the_networks_and_their_scaling():
     assert state.iteration == 0
     np.testing.assert_array_equal(*(pdrl.evaluate(algo, KEY, x, 20) for x in (trained, state)))
     assert pdrl.evaluate(algo, KEY, state, 20).mean() > 475
+
+    other = algo.replace(optimizer="sgd", reward_scale=10.0)
+    later, _ = other.step(KEY, other.init(KEY, start=trained))  # This step is still warming up.
+    obs = np.zeros(4)
+    np.testing.assert_allclose(other.q_values(later, obs), algo.q_values(trained, obs), rtol=1e-3)

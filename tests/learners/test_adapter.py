@@ -95,3 +95,37 @@ def test_an_empty_subclass_is_the_same_algorithm():
         for cls in (pdrl.TD, Same)
     )
     assert eqx.tree_equal(first.primal, second.primal)
+
+
+def test_a_subclass_with_its_own_step_is_treated_as_a_user_s_learner():
+    class Probe(pdrl.TD):
+        metric_units = {"bonus": 1}  # noqa: RUF012
+
+        def step(self, key, state, batch):
+            return state, {"bonus": self.operator.value(jnp.zeros(2), None)}
+
+    algo = pdrl.make("dqn", counter(base_reward=500.0), learner=Probe(pdrl.Soft(2.0), 0.1))
+    assert algo.step(KEY, algo.init(KEY))[1]["bonus"] == pytest.approx(2 * np.log(2))
+    with pytest.raises(ValueError, match="prioritised needs a learner that honours"):
+        algo.replace(prioritised=True)
+
+
+@pytest.mark.parametrize("name", ["dqn", "pqn"])
+def test_a_subclass_s_regress_needs_no_key(name):
+    class Idle(pdrl.TD):
+        def regress(self, state, batch, targets):
+            return state, {"target": targets.mean()}
+
+    algo = pdrl.make(name, counter(), learner=Idle(pdrl.Optimality(), 0.1))
+    assert "target" in jax.eval_shape(algo.step, KEY, jax.eval_shape(algo.init, KEY))[1]
+
+
+def test_a_field_with_a_built_in_setting_s_name_is_the_learner_s_own():
+    class Named(Sarsa):
+        schedule: str = eqx.field(static=True, default="none")
+        gamma: float = 0.1
+
+    algo = pdrl.make("dqn", counter(), learner=Named()).with_settings({"schedule": "step"})
+    algo = algo.with_settings({"gamma": 0.5})
+    assert algo.learner.schedule == "step"
+    assert (algo.gamma, algo.learner.gamma) == pytest.approx((0.5, 0.1))

@@ -23,7 +23,7 @@ class TwoHeads(eqx.Module):
 
     def __call__(self, obs):
         hidden = jax.nn.relu(self.body(jnp.cos(jax.lax.stop_gradient(self.frequencies) @ obs)))
-        return self.value(hidden) + self.advantage(hidden)
+        return self.value(hidden) + self.advantage(hidden) - self.advantage(hidden).max()
 
 
 def linear(inputs, outputs):
@@ -33,6 +33,7 @@ def linear(inputs, outputs):
 NETWORKS = {
     "MLP": lambda: (pdrl.MLP(KEY, 16, 3, (5, 5), layer_norm=True, duelling=True), OBS),
     "CNN": lambda: (pdrl.CNN(KEY, (4, 4), 3, (5,)), OBS),
+    "scaled": lambda: (pdrl.ScaledMLP(KEY, 4, 2, (30, 30)), OBS[0]),
     "table": lambda: (jax.tree.map(jnp.ones_like, pdrl.Tabular(3, 2)), jnp.array(1)),
     "equinox": lambda: (eqx.nn.MLP(4, 2, 5, 2, key=KEY), OBS[0]),
     "two heads": lambda: (TwoHeads(linear(5, 1), linear(5, 3), linear(4, 5), OBS), OBS[0]),

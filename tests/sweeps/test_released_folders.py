@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import released_sweeps
@@ -43,3 +44,13 @@ def test_a_run_that_had_not_finished_has_no_state(tmp_path):
     assert result.metrics["finished"].values.tolist() == [True] * 2 + [False] * 4
     with pytest.raises(ValueError, match="not finished"):
         result.state(seed=2)
+
+
+def test_a_warm_start_keeps_the_stored_scaling(tmp_path):
+    result, _ = opened("unfinished", tmp_path)
+    algo, stored = result.algorithm(), result.state(seed=0)
+    (before,) = stored.scaling.moments
+    after = before.update(before.mean[None] + before.scale / 1000)
+    np.testing.assert_allclose(after.scale, before.scale, rtol=0.02)
+    started = algo.init(jax.random.key(0), start=stored)
+    np.testing.assert_allclose(*(algo.q_values(x, np.ones(4)) for x in (started, stored)), 1e-5)
