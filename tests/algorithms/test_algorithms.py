@@ -173,6 +173,7 @@ PROBES = {
 STATE_VALUE = {"pd-eval": np.mean, "pd-soft-q": lambda q: 5 * np.logaddexp(*q / 5)}
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("probe", PROBES)
 def test_general_settings_find_a_probe_s_values(name, probe):
     params, answer = PROBES[probe]

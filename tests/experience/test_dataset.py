@@ -35,6 +35,7 @@ def fixed_point(data, value):
     return q
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     "name, settings, value",
     [

@@ -40,6 +40,7 @@ def test_draws_follow_the_priorities_and_weights_undo_them(capacity, size, width
     assert mean == pytest.approx(size - (kept + 1) / 2, rel=0.02)
 
 
+@pytest.mark.trains
 def test_the_fixed_point_is_kept_unless_the_weights_are_switched_off():
     # A tenth of the moves pay 10, and those have the large residuals.
     transitions = np.tile([0.9, 0.1], (2, 1, 1))

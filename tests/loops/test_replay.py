@@ -115,6 +115,7 @@ def test_reward_scaling_never_shows():
     np.testing.assert_allclose(run(128.0), run(1.0), rtol=1e-3)
 
 
+@pytest.mark.trains
 def test_policies_see_raw_observations():
     def by_parity(obs):
         return jax.nn.one_hot(obs[0].astype(int) % 2, 2)

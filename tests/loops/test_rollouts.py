@@ -18,6 +18,7 @@ KEY = jax.random.key(0)
 UNCORRECTED = pdrl.TD(pdrl.Soft(1.0), lr=0.1, trace_decay=0.5)
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("name", ["pd-eval", "pqn"])
 def test_default_returns_keep_the_fixed_point_under_another_behaviour(name):
     # The behaviour takes action 1, which pays 10 more, a fifth of the time.
